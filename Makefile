@@ -1,0 +1,35 @@
+PYTHON ?= python3
+SETTING ?= oda
+BIN := .venv/bin
+READY := .venv/ready
+
+# Variables reach the shell through its environment, so that a path stays one word.
+export SETTING DATASET METHOD
+
+.PHONY: bench test lint speed leaderboard install
+
+bench: $(READY)
+	@$(BIN)/shiftbench bench --setting "$$SETTING" \
+		$${DATASET:+--dataset "$$DATASET"} $${METHOD:+--method "$$METHOD"} $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+speed: $(READY)
+	@$(BIN)/python -m speed $(ARGS)
+
+leaderboard: $(READY)
+	@$(BIN)/shiftbench leaderboard $(ARGS)
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	@echo "Installing shiftbench into .venv (a few minutes, once)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@

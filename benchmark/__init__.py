@@ -1,0 +1,6 @@
+"""The command line, the sweep, scoring, records and tables."""
+
+from benchmark.api import RunsFailed, bench
+from datamodules.errors import InputError
+
+__all__ = ["InputError", "RunsFailed", "bench"]

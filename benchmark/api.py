@@ -1,0 +1,53 @@
+"""The Python interface. Heavy imports wait for a call, so that `--help` is quick."""
+
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchmark.options import Options
+from datamodules.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class RunsFailed(RuntimeError):
+    """Some runs failed. The others were finished, and are in `results`."""
+
+    def __init__(self, message: str, results: "pd.DataFrame") -> None:
+        super().__init__(message)
+        self.results = results
+
+
+def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
+    """Run a sweep, print its boards, and return its rows of `results.csv`.
+
+    The options are those of `shiftbench bench --help`. A list may stand for a comma-separated
+    string, and a dict for `--set`:
+
+        bench("oda", dataset="office31", seeds=[0, 1, 2], set={"dance.margin": [0.3, 0.5]})
+
+    Raises `InputError` for bad arguments or data, and `RunsFailed` if a run failed.
+    """
+    parsed = Options.parse(setting=setting, **options)
+    _refuse_hidden_methods()
+
+    from benchmark.results.records import table
+    from benchmark.sweep.sweep import sweep
+
+    outcome = sweep(parsed)
+    results = table(outcome.records)
+    if outcome.failures:
+        raise RunsFailed("\n  ".join(["These runs failed:", *outcome.failures]), results)
+    return results
+
+
+def _refuse_hidden_methods() -> None:
+    """Python puts a script's folder first on the import path, and that may have a `methods`."""
+    spec = importlib.util.find_spec("methods")
+    ours = Path(__file__).parents[1] / "methods" / "__init__.py"
+    if spec and spec.origin and not ours.samefile(spec.origin):
+        raise InputError(
+            f"{spec.origin} hides shiftbench's own `methods` package. Start Python with -P, "
+            "rename yours, or use the shiftbench command."
+        )

@@ -1,0 +1,58 @@
+"""Fill the cache that the runs read from, once, before any of them starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from benchmark.sweep.feeds import Feed, GivenFeatures
+from benchmark.sweep.progress import watch
+from benchmark.sweep.run import Report, RunJob
+from benchmark.sweep.workers import Failed, Pool
+from datamodules.cache import Shard
+from datamodules.errors import InputError
+from datamodules.images import BrokenImages
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    feed: Feed
+    domain: str
+    shard: Shard
+
+    def __str__(self) -> str:
+        return f"{len(self.shard.paths)} images of {self.domain}"
+
+    def __call__(self, report: Report) -> Sequence[str]:
+        """The images that are broken."""
+        try:
+            self.shard.fill(self.feed.compute)
+        except BrokenImages as error:
+            return error.faults
+        return []
+
+
+def missing_shards(runs: Sequence[RunJob]) -> list[ShardJob]:
+    stores = {
+        (job.feed, job.task[role].domain): store
+        for job in runs
+        for role, store in job.stores.items()
+    }
+    return [ShardJob(*what, shard) for what, store in stores.items() for shard in store.missing()]
+
+
+def prepare(shards: Sequence[ShardJob], pool: Pool, console: Console) -> None:
+    if not shards:
+        return
+    feed = shards[0].feed
+    if isinstance(feed, GivenFeatures):  # This process has read the file already.
+        for job in shards:
+            job.shard.fill(job.feed.compute)
+        return
+    broken: list[str] = []
+    for job, outcome in watch(pool, shards, f"Shards of {feed.kind}", console):
+        if isinstance(outcome, Failed):
+            raise InputError(f"Cannot cache {job}: {outcome.summary}")
+        broken += outcome.result
+    if broken:
+        raise BrokenImages(broken)

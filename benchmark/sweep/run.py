@@ -1,0 +1,150 @@
+"""One run: train, predict, score."""
+
+import logging
+import platform
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer, seed_everything
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from benchmark.results.records import Execution, Record, Run
+from benchmark.results.scoring import score
+from benchmark.sweep.feeds import Feed
+from benchmark.sweep.hardware import device_name, local_device, threads
+from benchmark.sweep.variants import Variant
+from datamodules.cache import Store
+from datamodules.module import Chunk, TaskDataModule
+from datamodules.settings import Setting
+from datamodules.task import ROLES, AnswerKey, Role, Task
+from methods import Method, Predictions
+
+Report = Callable[[float], None]
+"""Takes the share of a job that is done."""
+
+LIBRARIES = ("shiftbench", "torch", "pytorch-lightning", "timm", "numpy", "pillow")
+
+
+@dataclass(frozen=True)
+class RunJob:
+    """All that a worker needs for one run."""
+
+    run: Run
+    variant: Variant
+    setting: type[Setting]
+    task: Task
+    key: AnswerKey
+    feed: Feed
+    stores: Mapping[Role, Store]
+    eager: bool
+
+    def __str__(self) -> str:
+        return str(self.run)
+
+    def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
+        """The record, and the content of `predictions.csv`."""
+        start, cpu_start = time.perf_counter(), time.process_time()
+        inputs = {r: self.feed.inputs(self.stores[r].read(self.task[r].images)) for r in ROLES}
+        encoder = self.feed.encoder(inputs["source"])
+        pace = Pace(report)
+        # With one thread, sums have one order and so scores do not depend on --jobs.
+        with threads(1 if self.run.board.track == "frozen" else torch.get_num_threads()):
+            seed_everything(self.run.seed, verbose=False)
+            method = self.variant.build(self.task, encoder, self.eager)
+            predictions = fit_predict(method, self.setting(self.task, inputs, self.run.seed), pace)
+        marks = score(predictions, self.key)
+        execution = Execution(
+            finished=datetime.now(UTC).replace(microsecond=0),
+            seconds=round(time.perf_counter() - start, 3),
+            cpu_seconds=round(time.process_time() - cpu_start, 3),
+            ms_per_step=pace.ms_per_step,
+            device=device_name(local_device()),
+            precision="bf16" if encoder.uses_bf16(local_device()) else "float32",
+            captured=method.captured,
+            libraries=_libraries(),
+        )
+        record = Record(run=self.run, scores=marks.scores, counts=marks.counts, execution=execution)
+        return record, _by_image(predictions, self.key)
+
+
+def fit_predict(method: Method, data: TaskDataModule, *callbacks: Callback) -> Predictions:
+    """Train to the last step and predict the unlabelled images, in the answer key's order."""
+    with _quiet_lightning():
+        trainer = Trainer(
+            accelerator=local_device().type,
+            devices=1,
+            max_epochs=1,
+            callbacks=list(callbacks),
+            plugins=[LightningEnvironment()],  # A run inside a Slurm job is still one process.
+            benchmark=True,
+            inference_mode=False,  # It would taint a backbone that the next run trains.
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(method, datamodule=data)
+        return Predictions.join(cast(list[Predictions], trainer.predict(method, datamodule=data)))
+
+
+class Pace(Callback):
+    """Reports progress, and times the steps that follow the first chunk."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.steps = 0
+        self.start = 0.0
+        self.ms_per_step: float | None = None
+
+    def on_train_batch_end(
+        self, trainer: Trainer, method: LightningModule, outputs: Any, chunk: Chunk, index: int
+    ) -> None:
+        if index == 0:
+            self.start = time.perf_counter()
+        else:
+            self.steps += len(chunk.steps)
+            self.ms_per_step = round(1000 * (time.perf_counter() - self.start) / self.steps, 3)
+        self.report((index + 1) / trainer.num_training_batches)
+
+
+def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
+    rejected = predictions.rejected.numpy()
+    columns = {
+        "path": key.paths,
+        "label": np.where(rejected, "unknown", np.array(key.classes)[predictions.labels.numpy()]),
+        "confidence": predictions.confidence.float().numpy(),
+        "unknown_score": predictions.unknown_score.numpy(),
+        "rejected": rejected,
+    }
+    return pd.DataFrame(columns).sort_values("path")
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Its banners and its advice on loaders and optimisers do not apply here."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

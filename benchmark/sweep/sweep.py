@@ -1,0 +1,74 @@
+"""A sweep: plan the runs, do those that are not done, and write the tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from benchmark.options import Options
+from benchmark.results.records import Record
+from benchmark.results.render import show
+from benchmark.results.runs_folder import RunsFolder
+from benchmark.sweep.hardware import slots
+from benchmark.sweep.plan import plan
+from benchmark.sweep.prepare import missing_shards, prepare
+from benchmark.sweep.progress import watch
+from benchmark.sweep.run import RunJob
+from benchmark.sweep.workers import Failed, Pool
+from datamodules.errors import InputError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    records: list[Record]
+    """Of the runs that were asked for, new or reused."""
+    failures: list[str]
+
+
+def sweep(options: Options) -> Outcome:
+    """Boards go to standard output, and everything else to standard error."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"--out {options.out} is a file. Name a folder.")
+    jobs = plan(options, console.print)
+
+    folder = RunsFolder(options.out)
+    folder.root.mkdir(parents=True, exist_ok=True)
+    if stale := folder.make_way([job.run for job in jobs]):
+        console.print(f"{stale} results of other code or data go to {folder.root / 'superseded'}.")
+    to_do = [job for job in jobs if not folder.has(job.run)]
+    console.print(f"Runs: {len(jobs)} asked for, {len(jobs) - len(to_do)} already done.")
+    try:
+        failures = _execute(to_do, options, folder, console)
+    finally:  # An interrupted sweep leaves true tables too.
+        records, faults = folder.read()
+        boards = folder.write_tables(list(records.values()))
+
+    for fault in faults:
+        console.print(f"Left out of the tables: {fault}")
+    asked_for = {job.run.board for job in jobs}
+    for board in boards:
+        if board.board in asked_for:
+            show(board, Console())
+    console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
+    found = (records.get(folder.of(job.run)) for job in jobs)
+    return Outcome([record for record in found if record], failures)
+
+
+def _execute(
+    jobs: Sequence[RunJob], options: Options, folder: RunsFolder, console: Console
+) -> list[str]:
+    shards = missing_shards(jobs)
+    finetune = options.track == "finetune"
+    failures = []
+    places = [] if options.debug else slots(options.jobs, finetune, max(len(jobs), len(shards)))
+    with Pool(places) as pool:
+        prepare(shards, pool, console)
+        for job, outcome in watch(pool, jobs, "Runs", console):
+            if isinstance(outcome, Failed):
+                log = folder.save_failure(job.run, outcome.log)
+                failures.append(f"{job}: {outcome.summary} (see {log})")
+                console.print(f"Failed: {job}")
+            else:
+                folder.save(*outcome.result)
+    return failures

@@ -1,0 +1,1 @@
+"""Data in: datasets, class splits, caches, sampling and one LightningDataModule per setting."""

@@ -1,0 +1,23 @@
+"""The error that a user can fix."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Bad arguments or data. The message names the cause and the fix."""
+
+
+def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    """The choice called `name`, or an error that lists the choices."""
+    if name not in choices:
+        raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
+
+
+def some(names: Collection[str], most: int = 8) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(sorted(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -1,0 +1,93 @@
+"""A domain's features or pixels, resident on the device, and how a batch is cut from them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.images import View
+from datamodules.task import Ints
+
+
+class Inputs(ABC):
+    """Turns picks into network inputs without leaving the device, so a CUDA graph can hold it.
+
+    Picks are [C, B] integers. Line 0 holds the rows, and the other lines how each is augmented.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def small(self) -> bool:
+        """Whether a row is a feature vector or a thumbnail, and so quick to work on."""
+        return self.values[0].numel() <= 8192
+
+    @property
+    def steps_per_chunk(self) -> int:
+        """Enough training steps to dwarf Lightning's cost per batch, and few enough to watch."""
+        return 250 if self.small else 50 if self.values.is_cuda else 1
+
+    @abstractmethod
+    def picks(self, rows: Ints, rng: np.random.Generator | None = None) -> Ints:
+        """[..., B] rows to [..., C, B] picks, augmented at random if there is a generator."""
+
+    @abstractmethod
+    def cut(self, picks: Tensor) -> Tensor:
+        """The B inputs that `picks` describe."""
+
+    def move(self, device: torch.device) -> None:
+        self.values = self.values.to(device)
+
+    def in_order(self, size: int) -> Iterator[Tensor]:
+        """Every row, not augmented. A GPU tunes its kernels by shape, so it gets a padded end."""
+        end = -(-len(self) // size) * size if self.values.is_cuda else len(self)
+        picks = self.picks(np.arange(end).clip(max=len(self) - 1))
+        for part in torch.from_numpy(picks).to(self.values.device).split(size, dim=1):
+            yield self.cut(part)
+
+
+class Features(Inputs):
+    """[N, D] feature vectors."""
+
+    def picks(self, rows: Ints, rng: np.random.Generator | None = None) -> Ints:
+        return rows[..., None, :]
+
+    def cut(self, picks: Tensor) -> Tensor:
+        return self.values.index_select(0, picks[0])
+
+
+class Images(Inputs):
+    """[N, size, size, 3] bytes. A pick is a row, the crop's top and left, and whether to flip."""
+
+    def __init__(self, values: Tensor, view: View, flip: bool = False) -> None:
+        super().__init__(values)
+        self.view = view
+        self.flip = flip
+        self.mean = 255 * torch.tensor(view.mean)
+        self.std = 255 * torch.tensor(view.std)
+
+    def picks(self, rows: Ints, rng: np.random.Generator | None = None) -> Ints:
+        slack = self.view.size - self.view.crop
+        if rng is None:
+            moves = np.broadcast_to([slack // 2, slack // 2, 0], (*rows.shape, 3))
+        else:
+            moves = rng.integers([slack + 1, slack + 1, 1 + self.flip], size=(*rows.shape, 3))
+        return np.stack([rows, *np.moveaxis(moves, -1, 0)], axis=-2)
+
+    def cut(self, picks: Tensor) -> Tensor:
+        """[B, 3, crop, crop], normalised and channels-last. Crop and flip are one gather."""
+        rows, top, left, flip = picks[:, :, None, None]
+        span = torch.arange(self.view.crop, device=picks.device)
+        across = torch.where(flip == 1, span.flip(0), span)
+        pixels = self.values[rows, top + span[:, None], left + across]
+        return pixels.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
+
+    def move(self, device: torch.device) -> None:
+        super().move(device)
+        self.mean, self.std = self.mean.to(device), self.std.to(device)

@@ -1,0 +1,63 @@
+"""What a method is given, and what only the scorer is given."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Role: TypeAlias = Literal["source", "target"]
+ROLES: tuple[Role, Role] = ("source", "target")
+
+UNLABELLED = -1
+"""The label of an image that is to be predicted."""
+UNKNOWN = -2
+"""The label of an image that belongs to none of the task's classes."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """One domain's part in a task. Its images are in content order, which hides their classes."""
+
+    domain: str
+    images: Ints
+    """[N] Where each row's image is in the domain."""
+    labels: Ints
+    """[N] An index into `Task.classes`, `UNLABELLED` or `UNKNOWN`."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def unlabelled(self) -> Ints:
+        """The rows that are to be predicted."""
+        return np.flatnonzero(self.labels == UNLABELLED)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything that a method may know about a problem, apart from the images themselves."""
+
+    classes: tuple[str, ...]
+    """The classes to choose from, in an order that does not tell which of them are shared."""
+    source: Side
+    target: Side
+
+    def __getitem__(self, role: Role) -> Side:
+        return self.source if role == "source" else self.target
+
+    @property
+    def scored(self) -> tuple[Role, ...]:
+        """The domains that have images to predict."""
+        return tuple(role for role in ROLES if len(self[role].unlabelled))
+
+
+@dataclass(frozen=True)
+class AnswerKey:
+    """The truth about a task's unlabelled images: the source's, if any, and then the target's."""
+
+    classes: tuple[str, ...]
+    paths: tuple[str, ...]
+    labels: Ints
+    """[N] An index into `classes`, or `UNKNOWN`."""

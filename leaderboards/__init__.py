@@ -1,0 +1,1 @@
+"""Committed records, and the tables that are generated from them."""

@@ -1,0 +1,1 @@
+"""What every method shares: the contract, the training loop and the registry."""

@@ -1,0 +1,54 @@
+"""Replay a whole training step as one CUDA graph.
+
+An eager step of a ResNet-50 is bound by its two thousand kernel launches; a replay is one.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+T = TypeVar("T")
+
+WARM_UP_STEPS = 3
+
+
+def can_capture(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def capture(
+    step: Callable[[], T], state: Iterable[Tensor], optimizer: Optimizer
+) -> Callable[[], T]:
+    """A function that does what `step` does, to the very same tensors.
+
+    Kernels are compiled and tuned by really taking a few steps, so `state` and the optimiser,
+    which must be new, are put back afterwards. That is done in place: the graph holds addresses.
+    """
+    saved = [(tensor, tensor.detach().clone()) for tensor in state]
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP_STEPS):
+            step()
+    torch.cuda.current_stream().wait_stream(stream)
+
+    optimizer.zero_grad()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        result = step()
+
+    with torch.no_grad():
+        for tensor, value in saved:
+            tensor.copy_(value)
+        for moments in optimizer.state.values():
+            for moment in moments.values():
+                moment.zero_()
+
+    def replay() -> T:
+        graph.replay()
+        return result
+
+    return replay

@@ -1,0 +1,52 @@
+"""What a method says about each image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Four vectors with an entry for each image."""
+
+    labels: Tensor
+    """The likeliest of the task's classes, even for a rejected image."""
+    confidence: Tensor
+    """The probability of that class."""
+    unknown_score: Tensor
+    """Higher for an image that is likelier to be unknown."""
+    rejected: Tensor
+    """Whether the image is declared unknown."""
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, unknown_score: Tensor, rejected: Tensor) -> Self:
+        """Take the class and the confidence from [N, K] logits."""
+        return cls(logits.argmax(1), logits.softmax(1).amax(1), unknown_score, rejected)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*(part.columns() for part in parts), strict=True)))
+
+    def columns(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def select(self, rows: Tensor) -> Self:
+        return type(self)(*(column[rows] for column in self.columns()))
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+        return type(self)(*(column.to(device) for column in self.columns()))
+
+    def check(self, images: int, classes: int) -> None:
+        """Refuse what would be scored wrongly without a word."""
+        if any(column.shape != (images,) for column in self.columns()):
+            shapes = [tuple(column.shape) for column in self.columns()]
+            raise ValueError(f"Predictions for {images} images have the shapes {shapes}.")
+        if self.labels.dtype != torch.int64 or self.rejected.dtype != torch.bool:
+            raise TypeError("Predicted labels must be int64, and the reject flags bool.")
+        if self.labels.min() < 0 or self.labels.max() >= classes:
+            raise ValueError(f"Predicted labels must lie in 0 to {classes - 1}.")
+        if not (self.confidence.isfinite().all() and self.unknown_score.isfinite().all()):
+            raise FloatingPointError("A confidence or an unknown score is NaN or infinite.")

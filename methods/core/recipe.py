@@ -1,0 +1,49 @@
+"""How a gradient method is optimised, as data."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """SGD and its data. The defaults are DANCE's, which most later papers took over."""
+
+    steps: PositiveInt = 10_000
+    batch_size: PositiveInt = 36
+    """For each domain."""
+    rate: PositiveFloat = 0.01
+    """The learning rate of new layers."""
+    backbone_factor: NonNegativeFloat = 0.1
+    """The backbone's learning rate, as a share of `rate`."""
+    momentum: PositiveFloat = 0.9
+    nesterov: bool = True
+    weight_decay: NonNegativeFloat = 5e-4
+    schedule: Literal["progress", "cosine"] = "progress"
+    balanced: bool = True
+    """Draw every source class equally often."""
+    augment_source: bool = True
+    """Random crop and flip, in place of the centre crop."""
+    augment_target: bool = True
+
+    def factor(self, step: int) -> float:
+        """What every learning rate is multiplied by at a step."""
+        if self.schedule == "progress":
+            return (1 + 10 * step / self.steps) ** -0.75
+        warm_up = min(50, self.steps // 10)
+        if step < warm_up:
+            return max(step / warm_up, 1e-3)
+        return (1 + math.cos(math.pi * (step - warm_up) / (self.steps - warm_up))) / 2
+
+
+FROZEN = Recipe(
+    steps=5_000,
+    batch_size=32,
+    nesterov=False,
+    schedule="cosine",
+    augment_source=False,
+    augment_target=False,
+)
+"""UniOOD's recipe for frozen features (Deng and Jia, 2023)."""

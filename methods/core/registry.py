@@ -1,0 +1,71 @@
+"""Find a method by its name, or by `file.py:Class`."""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+from datamodules.errors import InputError, choose
+from datamodules.hashing import fingerprint
+from methods.core.method import Method
+
+
+@cache
+def registered() -> dict[str, type[Method]]:
+    """The methods that are defined by the files of the `methods` folder, by name."""
+    files = pkgutil.iter_modules([str(Path(__file__).parents[1])])
+    modules = [importlib.import_module(f"methods.{file.name}") for file in files if not file.ispkg]
+    found = [method for module in modules for method in _defined_in(module).values()]
+    return {method.name: method for method in found if not inspect.isabstract(method)}
+
+
+def find_method(reference: str) -> type[Method]:
+    file, colon, name = reference.rpartition(":")
+    if not colon:
+        if name.endswith(".py"):
+            raise InputError(f"Name the class too, as in {name}:MyMethod.")
+        return choose("method", name.lower(), registered())
+
+    path = Path(file).expanduser().resolve()
+    if not path.is_file() or path.suffix != ".py":
+        raise InputError(f"There is no Python file {file}.")
+    defined = _defined_in(_import(path, fingerprint(path.read_bytes())))
+    if not defined:
+        raise InputError(f"{file} defines no subclass of GradientMethod or Solver.")
+    method = choose(f"method in {file} called", name, defined)
+    if inspect.isabstract(method):
+        raise InputError(f"{name} must define {', '.join(sorted(method.__abstractmethods__))}.")
+    if method.name in registered():
+        raise InputError(f"{method.name!r} is the name of a built-in method. Rename {name}.")
+    return method
+
+
+def _defined_in(module: ModuleType) -> dict[str, type[Method]]:
+    return {
+        name: value
+        for name, value in inspect.getmembers(module, inspect.isclass)
+        if issubclass(value, Method) and value.__module__ == module.__name__
+    }
+
+
+@cache
+def _import(file: Path, content: str) -> ModuleType:
+    """Run a user's file. It can import its neighbours, but they never hide an installed package."""
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    spec = importlib.util.spec_from_file_location(f"user_method_{content}", file)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        # Not the loader: its bytecode cache misses an edit of equal length within one second.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        raise InputError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    return module
