@@ -42,7 +42,7 @@ class FeatureFile:
     @lru_cache(maxsize=1)
     def _read(cls, file: Path, *stamp: int) -> "FeatureFile":
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            with np.lib.npyio.NpzFile(file.open("rb"), own_fid=True, allow_pickle=False) as arrays:
                 features = arrays["features"]
                 paths = arrays["paths"].astype(str)
                 backbone = arrays["backbone"].astype(str).item()

@@ -45,7 +45,7 @@ def decode(files: Sequence[Path], view: View, threads: int = 1) -> NDArray[np.ui
     def fill(row: int) -> None:
         try:
             with Image.open(files[row]) as image:
-                pixels[row] = _square(_as_seen(image), view)
+                pixels[row] = np.asarray(_square(_as_seen(image), view))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             faults.append(f"{files[row]}: {error}")
 

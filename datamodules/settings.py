@@ -15,7 +15,7 @@ from datamodules.task import UNKNOWN, UNLABELLED, AnswerKey, Side, Task
 class Setting(TaskDataModule):
     """A labelled source and an unlabelled target, every image of which is scored."""
 
-    name: ClassVar[str]
+    name: str
     aliases: ClassVar[tuple[str, ...]]
     metrics: ClassVar[tuple[str, ...]]
     """What a board shows. The first is the headline."""

@@ -41,8 +41,8 @@ def update(folder: Path | None, add: Path | None) -> None:
     page = folder / "README.md"
     if not page.exists() or page.read_text("utf-8") != as_page(records):
         write_text(page, as_page(records))
-    for board in standings(filter(_valid, records)):
-        show(board, Console())
+    for table in standings(filter(_valid, records)):
+        show(table, Console())
 
 
 def read(folder: Path) -> list[Record]:

@@ -58,7 +58,7 @@ def as_markdown(table: Standings) -> str:
 def _title(table: Standings) -> str:
     board = table.board
     return (
-        f"{board.dataset}, {board.setting} ({board.split} split, {table.classes}), "
+        f"{board.dataset}, {board.setting} (split {board.split}, {table.classes}), "
         f"{board.track} {board.backbone}, {board.budget} budget"
     )
 

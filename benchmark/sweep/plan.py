@@ -15,7 +15,7 @@ from datamodules.errors import InputError
 from datamodules.hashing import fingerprint
 from datamodules.settings import SETTINGS, Setting, find_setting
 from datamodules.task import ROLES
-from methods.core.registry import find_method, registered
+from methods.core.registry import Reference, registered
 
 
 def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
@@ -52,8 +52,8 @@ def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
 def _rows(setting: type[Setting], options: Options) -> list[Variant]:
     designed = [name for name, m in registered().items() if setting.name in m.designed_for]
     asked = [r for m in options.method for r in (registered() if m == "all" else [m])]
-    references = {find_method(reference): reference for reference in asked or designed}
-    return [variant for r in references.values() for variant in variants(r, setting, options)]
+    references = dict.fromkeys(map(Reference.parse, asked or designed))
+    return [variant for r in references for variant in variants(r, setting, options)]
 
 
 def _check_assignments(options: Options, methods: set[str]) -> None:

@@ -13,7 +13,7 @@ from datamodules.errors import InputError, choose
 from datamodules.settings import Setting
 from datamodules.task import Task
 from methods import GradientMethod, Method, Recipe
-from methods.core.registry import find_method
+from methods.core.registry import Reference
 from methods.parts.encoders import Encoder
 
 QUICK_DIVISOR = 10
@@ -23,8 +23,7 @@ QUICK_DIVISOR = 10
 class Variant:
     """It holds plain values, as a user's class cannot be sent to a worker."""
 
-    reference: str
-    """A built-in method's name, or `file.py:Class`."""
+    reference: Reference
     name: str
     """The options that differ from the defaults."""
     config: dict[str, Any]
@@ -32,7 +31,7 @@ class Variant:
 
     @property
     def method(self) -> type[Method]:
-        return find_method(self.reference)
+        return self.reference.load()
 
     def resolved(self) -> dict[str, Any]:
         return to_jsonable_python((asdict(self.recipe) if self.recipe else {}) | self.config)
@@ -48,9 +47,9 @@ def budget_name(options: Options) -> str:
     return f"{options.steps}-step" if options.steps else options.budget
 
 
-def variants(reference: str, setting: type[Setting], options: Options) -> Iterator[Variant]:
+def variants(reference: Reference, setting: type[Setting], options: Options) -> Iterator[Variant]:
     """One for each combination of the values that `--set` gives a method."""
-    method = find_method(reference)
+    method = reference.load()
     if "__dataclass_fields__" not in vars(method.Config):
         raise InputError(f"The Config of {method.name} needs @dataclass(frozen=True).")
     config, recipe = asdict(method.Config()), _recipe(method, setting, options)

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, cast
 
 import timm
 import torch
@@ -72,7 +72,9 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
 def _build(spec: BackboneSpec) -> Backbone:
     if spec.tag == SMALL_CNN:
         return Backbone(*_small_cnn(), large=False)
-    size = {"img_size": spec.view(finetune=False).crop} if "dinov2" in spec.tag else {}
+    size: dict[str, Any] = (
+        {"img_size": spec.view(finetune=False).crop} if "dinov2" in spec.tag else {}
+    )
     source = {"file": str(spec.file), "custom_load": False} if spec.file else None
     try:
         network = timm.create_model(
@@ -92,7 +94,7 @@ def _build(spec: BackboneSpec) -> Backbone:
                 raise InputError(
                     f"{spec.file} does not hold {spec.tag}: it lacks {some(missing, 3)}."
                 )
-    return Backbone(network, getattr(network, "head_hidden_size", network.num_features))
+    return Backbone(network, cast(int, network.head_hidden_size))
 
 
 def _config(tag: str) -> PretrainedCfg:

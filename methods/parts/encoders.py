@@ -68,7 +68,7 @@ class Backbone(Encoder):
 
     def __init__(self, network: nn.Module, width: int, large: bool = True) -> None:
         super().__init__(width)
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.large = large
         self.pristine = {name: value.clone() for name, value in network.state_dict().items()}
         self._compiled = torch.compile(self._forward, dynamic=False)

@@ -1,0 +1,1 @@
+"""`make speed`: the suite timed beside plain versions of the same work."""

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from datamodules.catalogue import cards
+from datamodules.digits import digits_folder
+from datamodules.folders import read_folder
+
+settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("quick")
+
+REAL_DATA = os.environ.get("SHIFTBENCH_DATA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """No test touches the user's cache or finds the user's data by accident."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFTBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SHIFTBENCH_DATA", str(tmp_path_factory.mktemp("no-data")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(request, monkeypatch):
+    """Tests compare results exactly, which only a CPU promises."""
+    if "gpu" not in request.keywords:
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Finds a file or folder of the real data, or skips the test."""
+
+    def find(name):
+        if not REAL_DATA or not Path(REAL_DATA, name).exists():
+            pytest.skip(f"SHIFTBENCH_DATA has no {name}")
+        return Path(REAL_DATA, name).resolve()
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def digits(private_folders):
+    return read_folder(cards()["digits"], digits_folder())
+
+
+@pytest.fixture(scope="session")
+def office31(real):
+    return read_folder(cards()["office31"], real("office31"))

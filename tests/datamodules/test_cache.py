@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from datamodules.cache import Store
+from datamodules.dataset import Domain
+from datamodules.hashing import digest
+
+
+def domain_of(contents):
+    digests = [digest(str(content).encode()) for content in contents]
+    return Domain.in_content_order(list(map(str, contents)), [0] * len(digests), digests)
+
+
+def numbers(paths):
+    return np.array(paths, float)[:, None]
+
+
+def filled(domain, recipe):
+    store = Store.of(domain, "test", recipe)
+    for shard in store.missing():
+        shard.fill(numbers)
+    return store
+
+
+@pytest.mark.parametrize("count", [1, 256, 257, 3000])
+def test_rows_come_back_in_the_domains_order(count):
+    domain = domain_of(range(count))
+    images = np.arange(0, count, 3)
+    assert np.array_equal(filled(domain, "order").read(images), numbers(domain.paths)[images])
+
+
+def test_a_changed_image_spoils_at_most_two_shards():
+    before = filled(domain_of(range(3000)), "change")
+    after = Store.of(domain_of([*range(2999), 7777]), "test", "change")
+    assert len(before.shards) == 16
+    assert 1 <= len(list(after.missing())) <= 2
+    assert any("7777" in shard.paths for shard in after.missing())
+
+
+def test_another_recipe_shares_nothing():
+    store = filled(domain_of(range(600)), "one")
+    assert len(list(Store.of(domain_of(range(600)), "test", "two").missing())) == len(store.shards)
+
+
+def test_a_failed_write_leaves_no_shard(monkeypatch):
+    def half_written(file, rows):
+        file.write_bytes(b"\x93NUMPY")
+        raise OSError("No space left on device")
+
+    [shard] = Store.of(domain_of(range(5)), "test", "failure").shards
+    monkeypatch.setattr(np, "save", half_written)
+    with pytest.raises(OSError, match="No space"):
+        shard.fill(numbers)
+    assert not [file for file in shard.file.parent.iterdir() if file.suffix == ".npy"]

@@ -1,0 +1,60 @@
+"""Small problems, and short ways to run them."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmark.options import Options
+from benchmark.sweep.plan import plan
+from benchmark.sweep.prepare import missing_shards
+from datamodules.images import View
+from datamodules.inputs import Features, Images
+from datamodules.module import TaskDataModule
+from datamodules.task import UNLABELLED, Side, Task
+from methods.parts.backbones import SMALL_CNN, BackboneSpec, load_backbone
+from methods.parts.encoders import Encoder
+
+VIEW = View(size=10, crop=8, mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
+
+
+def toy_task(source_labels, target_labels):
+    classes = tuple(f"c{i}" for i in range(max(source_labels) + 1))
+    sides = [
+        Side(name, np.arange(len(labels)), np.array(labels))
+        for name, labels in (("a", source_labels), ("b", target_labels))
+    ]
+    return Task(classes, *sides)
+
+
+def toy_problem(track="frozen", classes=6, source=60, target=41, seed=0):
+    """A DataModule and an encoder. Image i of either domain has the class i % classes."""
+    generator = torch.Generator().manual_seed(0)
+    centres = torch.rand(classes, 10, 10, 3, generator=generator)
+
+    def inputs(count):
+        noise = torch.rand(count, 10, 10, 3, generator=generator)
+        values = (centres[torch.arange(count) % classes] + noise) / 2
+        if track == "frozen":
+            return Features(values.flatten(1)[:, :32] - 0.5)
+        return Images((255 * values).byte(), VIEW, flip=True)
+
+    task = toy_task([i % classes for i in range(source)], [UNLABELLED] * target)
+    data = TaskDataModule(task, {"source": inputs(source), "target": inputs(target)}, seed)
+    encoder = Encoder(32) if track == "frozen" else load_backbone(BackboneSpec.find(SMALL_CNN))
+    torch.manual_seed(seed)
+    return data, encoder
+
+
+def run_here(**options):
+    """Each run's record and per-image predictions, with nothing written but the cache."""
+    jobs = plan(Options.parse(**options), print)
+    for shard in missing_shards(jobs):
+        assert not shard(lambda share: None)
+    return [job(lambda share: None) for job in jobs]
+
+
+def picture(file, shade, size=(12, 12)):
+    """An image that differs from that of every other shade."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, (shade % 256, shade // 256 % 256, shade // 65536)).save(file, "PNG")
+    return file
