@@ -19,6 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+data_app = typer.Typer(help="Get and check datasets.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
+
+DataFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help=Options.model_fields["data"].description)
+]
 
 
 def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,6 +60,40 @@ def leaderboard(
     from benchmark.results.leaderboard import update
 
     update(folder, add)
+
+
+@app.command("list")
+def show_list(
+    dataset: Annotated[str | None, typer.Argument(help="Show only this name or folder.")] = None,
+    data: DataFolder = None,
+) -> None:
+    """Show the datasets, their splits and the methods."""
+    from benchmark import data_commands
+
+    data_commands.show_list(dataset, data)
+
+
+@data_app.command()
+def get(
+    dataset: str,
+    archive: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A copy, in place of a download. May be repeated."),
+    ] = None,
+    data: DataFolder = None,
+) -> None:
+    """Download, verify and unpack a dataset."""
+    from benchmark import data_commands
+
+    data_commands.get(dataset, archive or [], data)
+
+
+@data_app.command()
+def check(dataset: str, data: DataFolder = None) -> None:
+    """Check a dataset's classes and counts, and find unreadable images and duplicates."""
+    from benchmark import data_commands
+
+    data_commands.check(dataset, data)
 
 
 def main() -> None:

@@ -62,18 +62,21 @@ class Options(BaseModel):
     setting: Several[str] = _option(
         ("open",),
         "NAMES",
-        "closed (cda), partial (pda), open (oda), universal (opda, unida) or all. Default: open.",
+        "closed (cda), partial (pda), open (oda), universal (opda, unida), weak (wsoda), "
+        "open-domain (uodr) or all. Default: open.",
         min_length=1,
     )
     dataset: Several[str] = _option(
-        (), "NAMES", "office31 or digits. Default: those in the data folder, or else digits."
+        (), "NAMES", "Names or folders. Default: those in the data folder, or else digits."
     )
     method: Several[str] = _option(
         (), "NAMES", "Names, my.py:MyMethod or all. Default: those designed for the setting."
     )
     pairs: Several[Pair] = _option((), "PAIRS", "Such as amazon:webcam,dslr:amazon. Default: all.")
     seeds: Several[Seed] = _option((0,), "NUMBERS", "Such as 0,1,2. Default: 0.", min_length=1)
-    split: str | None = _option(None, "NAME", "The class split. Default: the setting's own.")
+    split: str | None = _option(
+        None, "NAME", "A name from `shiftbench list`, counts such as 10/5/50, or a .toml file."
+    )
     track: Literal["frozen", "finetune"] = _option(
         "frozen", "frozen|finetune", "Train above cached features (the default), or end to end."
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from datamodules.dataset import Domain
+from datamodules.datasets.dataset import Domain
 from datamodules.files import atomically, cache_folder
 from datamodules.hashing import fingerprint
 from datamodules.task import Ints
@@ -66,14 +67,22 @@ class Store:
     def missing(self) -> Iterator[Shard]:
         return (shard for shard in self.shards if not shard.file.exists())
 
+    @cached_property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(path for shard in self.shards for path in shard.paths)
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum([0, *(len(shard.paths) for shard in self.shards)])
+
     def read(self, images: Ints) -> NDArray[Any]:
-        """The rows of `images`, which must ascend. One shard is mapped at a time."""
+        """The rows of `images`. Shards are memory-mapped, and only those that are needed."""
+        homes = self._starts.searchsorted(images, "right") - 1
+        order = homes.argsort(kind="stable")
         first = np.load(self.shards[0].file, mmap_mode="r")
         rows = np.empty((len(images), *first.shape[1:]), first.dtype)
-        start = 0
-        for shard in self.shards:
-            a, b = np.searchsorted(images, [start, start + len(shard.paths)])
-            if a < b:
-                rows[a:b] = np.load(shard.file, mmap_mode="r")[images[a:b] - start]
-            start += len(shard.paths)
+        for wanted in filter(len, np.split(order, np.flatnonzero(np.diff(homes[order])) + 1)):
+            home = homes[wanted[0]]
+            shard = np.load(self.shards[home].file, mmap_mode="r")
+            rows[wanted] = shard[images[wanted] - self._starts[home]]
         return rows

@@ -21,3 +21,7 @@ def some(names: Collection[str], most: int = 8) -> str:
     """The first few names, for a message."""
     shown = ", ".join(sorted(names)[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+class Inapplicable(InputError):
+    """A dataset has no such setting or split. A sweep skips it, if it has anything else to do."""

@@ -1,5 +1,6 @@
-"""A domain's features or pixels, resident on the device, and how a batch is cut from them."""
+"""A domain's features or pixels, and how a batch is cut from them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from datamodules.images import View
+from datamodules.rows import Resident, Rows
 from datamodules.task import Ints
 
 
@@ -17,21 +19,25 @@ class Inputs(ABC):
     Picks are [C, B] integers. Line 0 holds the rows, and the other lines how each is augmented.
     """
 
-    def __init__(self, values: Tensor) -> None:
-        self.values = values
+    def __init__(self, rows: Rows | Tensor) -> None:
+        self.rows = Resident(rows) if isinstance(rows, Tensor) else rows
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self.rows.count
 
     @property
     def small(self) -> bool:
         """Whether a row is a feature vector or a thumbnail, and so quick to work on."""
-        return self.values[0].numel() <= 8192
+        return math.prod(self.rows.shape) <= 8192
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.rows.device.type == "cuda"
 
     @property
     def steps_per_chunk(self) -> int:
         """Enough training steps to dwarf Lightning's cost per batch, and few enough to watch."""
-        return 250 if self.small else 50 if self.values.is_cuda else 1
+        return 250 if self.small else 50 if self.on_gpu else 1
 
     @abstractmethod
     def picks(self, rows: Ints, rng: np.random.Generator | None = None) -> Ints:
@@ -39,17 +45,17 @@ class Inputs(ABC):
 
     @abstractmethod
     def cut(self, picks: Tensor) -> Tensor:
-        """The B inputs that `picks` describe."""
+        """The B inputs that `picks` describe, whose rows must have been fetched."""
 
     def move(self, device: torch.device) -> None:
-        self.values = self.values.to(device)
+        self.rows.move(device)
 
     def in_order(self, size: int) -> Iterator[Tensor]:
         """Every row, not augmented. A GPU tunes its kernels by shape, so it gets a padded end."""
-        end = -(-len(self) // size) * size if self.values.is_cuda else len(self)
-        picks = self.picks(np.arange(end).clip(max=len(self) - 1))
-        for part in torch.from_numpy(picks).to(self.values.device).split(size, dim=1):
-            yield self.cut(part)
+        end = -(-len(self) // size) * size if self.on_gpu else len(self)
+        for rows in np.split(np.arange(end).clip(max=len(self) - 1), range(size, end, size)):
+            self.rows.fetch(rows)
+            yield self.cut(torch.from_numpy(self.picks(rows)).to(self.rows.device))
 
 
 class Features(Inputs):
@@ -59,14 +65,15 @@ class Features(Inputs):
         return rows[..., None, :]
 
     def cut(self, picks: Tensor) -> Tensor:
-        return self.values.index_select(0, picks[0])
+        values, places = self.rows.locate(picks[0])
+        return values.index_select(0, places)
 
 
 class Images(Inputs):
     """[N, size, size, 3] bytes. A pick is a row, the crop's top and left, and whether to flip."""
 
-    def __init__(self, values: Tensor, view: View, flip: bool = False) -> None:
-        super().__init__(values)
+    def __init__(self, rows: Rows | Tensor, view: View, flip: bool = False) -> None:
+        super().__init__(rows)
         self.view = view
         self.flip = flip
         self.mean = 255 * torch.tensor(view.mean)
@@ -82,10 +89,11 @@ class Images(Inputs):
 
     def cut(self, picks: Tensor) -> Tensor:
         """[B, 3, crop, crop], normalised and channels-last. Crop and flip are one gather."""
-        rows, top, left, flip = picks[:, :, None, None]
+        values, places = self.rows.locate(picks[0])
+        _, top, left, flip = picks[:, :, None, None]
         span = torch.arange(self.view.crop, device=picks.device)
         across = torch.where(flip == 1, span.flip(0), span)
-        pixels = self.values[rows, top + span[:, None], left + across]
+        pixels = values[places[:, None, None], top + span[:, None], left + across]
         return pixels.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
     def move(self, device: torch.device) -> None:

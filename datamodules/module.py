@@ -2,7 +2,7 @@
 
 from collections import UserList
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from datamodules.inputs import Inputs
 from datamodules.sampling import Sampling, draw_rows
-from datamodules.task import ROLES, Role, Task
+from datamodules.task import ROLES, Ints, Role, Task
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ class Chunk:
     source: Tensor
     """[steps, C, B]"""
     target: Tensor
+    rows: Mapping[Role, Ints]
+    """[steps, B] They stay on the host, to fetch the inputs that are streamed."""
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Chunk":
-        return Chunk(self.stage, self.steps, self.source.to(device), self.target.to(device))
+        return replace(self, source=self.source.to(device), target=self.target.to(device))
 
 
 class Learner(Protocol):
@@ -80,6 +82,11 @@ class TaskDataModule(LightningDataModule):
         """One batch for each scored domain, as a method may decide on all its images at once."""
         return UserList(self.task.scored)
 
+    def fetch(self, chunk: Chunk, step: int) -> None:
+        """Make the inputs of one of a chunk's steps ready for `batch`."""
+        for role in ROLES:
+            self.inputs[role].rows.fetch(chunk.rows[role][step - chunk.steps.start])
+
     def batch(self, source: Tensor, target: Tensor, step: Tensor) -> Batch:
         """The batch that one step's [C, B] picks describe."""
         source_rows, target_rows = source[0], target[0]
@@ -103,4 +110,6 @@ class TaskDataModule(LightningDataModule):
         length = self.inputs["source"].steps_per_chunk
         for start in range(0, sampling.steps, length):
             stop = min(start + length, sampling.steps)
-            yield Chunk(stage, range(start, stop), picks[0][start:stop], picks[1][start:stop])
+            source, target = (its[start:stop] for its in picks)
+            its_rows = {role: rows[role][start:stop] for role in ROLES}
+            yield Chunk(stage, range(start, stop), source, target, its_rows)

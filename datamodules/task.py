@@ -43,6 +43,10 @@ class Task:
     """The classes to choose from, in an order that does not tell which of them are shared."""
     source: Side
     target: Side
+    new_classes: int = 0
+    """How many classes, at the end of `classes`, have a name but no labelled image."""
+    wnids: tuple[str, ...] = ()
+    """Each class's WordNet 3.0 id, if there are new classes."""
 
     def __getitem__(self, role: Role) -> Side:
         return self.source if role == "source" else self.target
@@ -61,3 +65,4 @@ class AnswerKey:
     paths: tuple[str, ...]
     labels: Ints
     """[N] An index into `classes`, or `UNKNOWN`."""
+    new_classes: int = 0

@@ -17,7 +17,7 @@ class SourceOnly(GradientMethod):
     on the largest probability, so its figures are not comparable.
     """
 
-    designed_for = ("closed", "partial", "open", "universal")
+    designed_for = ("closed", "partial", "open", "universal", "weak", "open-domain")
     domains = ("source",)
     capturable = True
 

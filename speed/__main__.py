@@ -64,8 +64,7 @@ def ignore(share: float) -> None:
 
 def files(job: RunJob, role: Role) -> list[Path]:
     assert isinstance(job.feed, FromImages)
-    paths = [path for shard in job.stores[role].shards for path in shard.paths]
-    return [job.feed.folder / paths[image] for image in job.task[role].images]
+    return [job.feed.folder / job.stores[role].paths[image] for image in job.task[role].images]
 
 
 def h_score(record: Record) -> float:

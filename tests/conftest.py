@@ -1,13 +1,14 @@
 import os
 from pathlib import Path
+from urllib.parse import urlparse
 
+import pooch
 import pytest
 import torch
 from hypothesis import settings
 
-from datamodules.catalogue import cards
-from datamodules.digits import digits_folder
-from datamodules.folders import read_folder
+from datamodules.datasets.digits import digits_folder
+from tests.toys import read
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
@@ -33,6 +34,18 @@ def on_the_cpu(request, monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
+@pytest.fixture(autouse=True)
+def no_outside_downloads(monkeypatch):
+    """Datasets come only from the server that a test starts on loopback."""
+    retrieve = pooch.retrieve
+
+    def local_only(url, *args, **kwargs):
+        assert urlparse(url).hostname == "127.0.0.1", url
+        return retrieve(url, *args, **kwargs)
+
+    monkeypatch.setattr(pooch, "retrieve", local_only)
+
+
 @pytest.fixture(scope="session")
 def real():
     """Finds a file or folder of the real data, or skips the test."""
@@ -47,9 +60,9 @@ def real():
 
 @pytest.fixture(scope="session")
 def digits(private_folders):
-    return read_folder(cards()["digits"], digits_folder())
+    return read(digits_folder(), "digits")
 
 
 @pytest.fixture(scope="session")
 def office31(real):
-    return read_folder(cards()["office31"], real("office31"))
+    return read(real("office31"), "office31")

@@ -1,5 +1,8 @@
 """Small problems, and short ways to run them."""
 
+import os
+from functools import partial
+
 import numpy as np
 import torch
 from PIL import Image
@@ -7,9 +10,13 @@ from PIL import Image
 from benchmark.options import Options
 from benchmark.sweep.plan import plan
 from benchmark.sweep.prepare import missing_shards
+from datamodules.datasets.catalogue import cards
+from datamodules.datasets.digests import file_digests
+from datamodules.datasets.survey import Survey
 from datamodules.images import View
 from datamodules.inputs import Features, Images
 from datamodules.module import TaskDataModule
+from datamodules.settings import find_setting
 from datamodules.task import UNLABELLED, Side, Task
 from methods.parts.backbones import SMALL_CNN, BackboneSpec, load_backbone
 from methods.parts.encoders import Encoder
@@ -51,6 +58,26 @@ def run_here(**options):
     for shard in missing_shards(jobs):
         assert not shard(lambda share: None)
     return [job(lambda share: None) for job in jobs]
+
+
+def read(folder, name=None):
+    """The dataset in a folder: the benchmark of that name, or else whatever it turns out to be."""
+    survey = Survey.of_folder(folder, cards()[name] if name else None)
+    return survey.dataset(partial(file_digests, folder))
+
+
+def pose(dataset, setting, source, target, split=None, seed=0):
+    setting = find_setting(setting)
+    return setting.pose(dataset, setting.split(dataset.card, split), source, target, seed)
+
+
+def plant(folder, paths):
+    """Files that differ in content. They are no images, so they serve only to be listed."""
+    for parent in {os.path.dirname(path) for path in paths}:  # noqa: PTH120
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    for number, path in enumerate(paths):
+        (folder / path).write_bytes(b"%d" % number)
+    return folder
 
 
 def picture(file, shade, size=(12, 12)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from benchmark.results.records import Board, Record
+from datamodules.datasets.catalogue import INCOMPLETE, cards
 from datamodules.settings import find_setting
 
 Pair = tuple[str, str]
@@ -58,7 +59,7 @@ def standings(records: Iterable[Record]) -> list[Standings]:
 
 
 def _standings(board: Board, records: list[Record]) -> Standings:
-    metrics = find_setting(board.setting).metrics
+    metrics = _metrics(board)
     pairs = sorted({(record.run.source, record.run.target) for record in records})
     grouped: dict[str, dict[Pair, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
@@ -72,6 +73,13 @@ def _standings(board: Board, records: list[Record]) -> Standings:
     ranked = [replace(row, rank=ranks.get(row.name)) for row in rows]
     ranked.sort(key=lambda row: row.rank or len(rows) + 1)
     return Standings(board, records[0].run.classes, metrics, pairs, ranked)
+
+
+def _metrics(board: Board) -> tuple[str, ...]:
+    metrics = find_setting(board.setting).metrics
+    card = cards().get(board.dataset.removesuffix(INCOMPLETE))
+    headline = card.headlines.get(board.setting, metrics[0]) if card else metrics[0]
+    return tuple(dict.fromkeys([headline, *metrics]))
 
 
 def _row(name: str, cells: dict[Pair, list[Record]], metrics: Sequence[str], pairs: int) -> Row:

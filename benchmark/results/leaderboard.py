@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from rich.console import Console
-
 from benchmark.results.boards import standings
 from benchmark.results.records import PROTOCOL_VERSION, Record
 from benchmark.results.render import as_markdown, show
 from benchmark.results.runs_folder import RunsFolder, board_name
+from benchmark.terminal import console
 from datamodules.errors import InputError
 from datamodules.files import write_text
 from methods.core.registry import registered
@@ -42,7 +41,7 @@ def update(folder: Path | None, add: Path | None) -> None:
     if not page.exists() or page.read_text("utf-8") != as_page(records):
         write_text(page, as_page(records))
     for table in standings(filter(_valid, records)):
-        show(table, Console())
+        show(table, console())
 
 
 def read(folder: Path) -> list[Record]:

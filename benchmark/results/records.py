@@ -67,7 +67,7 @@ class Run(Model):
 
 
 class Scores(Model):
-    """In per cent. Those that need unknown images are None without them."""
+    """In per cent. Those that need unknown images, or new classes, are None without them."""
 
     accuracy: float
     class_accuracy: float
@@ -78,6 +78,8 @@ class Scores(Model):
     h_score: float | None = None
     auroc: float | None = None
     oscr: float | None = None
+    known_accuracy: float | None = None
+    unknown_accuracy: float | None = None
 
 
 class Counts(Model):

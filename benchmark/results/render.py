@@ -1,17 +1,19 @@
 """Show a board in the terminal and in Markdown."""
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 from benchmark.results.boards import Standings
 from benchmark.results.text import markdown
+from benchmark.terminal import layout, print_table
+from datamodules.settings import find_setting
 
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "class_accuracy": "Class mean",
     "accuracy_with_rejection": "With rejection",
+    "known_accuracy": "Known",
+    "unknown_accuracy": "Unknown",
     "h_score": "H-score",
     "os": "OS",
     "os_star": "OS*",
@@ -22,27 +24,14 @@ METRIC_NAMES = {
 def show(table: Standings, console: Console) -> None:
     """Print the board whole. A terminal that is too narrow gets the pairs in a second table."""
     header, *rows = _grid(table)
-    everything = range(len(header))
-    by_pair = everything[-len(table.pairs) :]
-
-    def layout(columns: range | list[int]) -> Table:
-        heads = [Column(Text(header[i]), justify="left" if i == 1 else "right") for i in columns]
-        grid = Table(*heads, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-        for row in rows:
-            grid.add_row(*(Text(row[i], "bold" if i == 2 else "") for i in columns))
-        return grid
-
-    def width(grid: Table) -> int:
-        return console.measure(grid, options=console.options.update_width(10_000)).maximum
-
-    grids = [layout(everything)]
-    if console.is_terminal and width(grids[0]) > console.width:
-        grids = [layout(everything[: by_pair.start]), layout([1, *by_pair])]
+    first_pair = len(header) - len(table.pairs)
     console.print(Text(f"\n{_title(table)}", "bold"), soft_wrap=True)
-    for grid in grids:
-        grid.width = width(grid)  # Never squeeze a figure into an ellipsis.
-        console.print()
-        console.print(grid, crop=False)
+    if console.is_terminal and (layout(console, header, rows).width or 0) > console.width:
+        print_table(console, header[:first_pair], [row[:first_pair] for row in rows], [1])
+        names_and_pairs = [[line[1], *line[first_pair:]] for line in [header, *rows]]
+        print_table(console, names_and_pairs[0], names_and_pairs[1:])
+    else:
+        print_table(console, header, rows, [1])
     console.print(Text(f"\n{_caption(table)}", "dim"), soft_wrap=True)
 
 
@@ -85,7 +74,8 @@ def _initials(table: Standings) -> dict[str, str]:
 def _grid(table: Standings) -> list[list[str]]:
     short = _initials(table)
     metrics = [METRIC_NAMES[metric] for metric in table.metrics]
-    pairs = [f"{short[source]}→{short[target]}" for source, target in table.pairs]
+    arrow = "↔" if find_setting(table.board.setting).symmetric else "→"
+    pairs = [f"{short[source]}{arrow}{short[target]}" for source, target in table.pairs]
     return [["#", "Method", *metrics, "Seeds", "s/run", *pairs]] + [
         [
             str(row.rank or "–"),

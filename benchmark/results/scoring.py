@@ -57,6 +57,11 @@ def score(predictions: Predictions, key: AnswerKey) -> Marks:
             "oscr": (outranked * (labels == truth)[known]).mean(),
         }
 
+    if key.new_classes:
+        first_new = unknown - key.new_classes
+        parts = {"known_accuracy": slice(first_new), "unknown_accuracy": slice(first_new, unknown)}
+        shares |= {name: closest[part].sum() / images[part].sum() for name, part in parts.items()}
+
     counts = Counts(
         classes=[key.classes[label] for label in shared],
         images=images[shared].tolist(),

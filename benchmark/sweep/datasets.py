@@ -1,72 +1,89 @@
 """Which datasets a sweep covers, and how each is fed to the methods."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmark.options import Options
-from benchmark.sweep.feeds import ExtractedFeatures, Feed, GivenFeatures, Pixels
-from datamodules.catalogue import Card, cards
-from datamodules.dataset import Dataset
-from datamodules.digits import digits_folder
-from datamodules.errors import InputError, choose
-from datamodules.feature_file import FeatureFile
+from benchmark.sweep.feeds import ExtractedFeatures, Feed, GivenFeatures, pixel_feed
+from datamodules.datasets.dataset import Dataset
+from datamodules.datasets.digests import file_digests
+from datamodules.datasets.feature_file import FeatureFile
+from datamodules.datasets.folders import tree_of
+from datamodules.datasets.locating import Place, benchmarks_in, locate
+from datamodules.datasets.survey import Survey
+from datamodules.errors import InputError
 from datamodules.files import data_folder
-from datamodules.folders import read_folder
 from methods.parts.backbones import BackboneSpec
 
+Say = Callable[[str], None]
 
-def open_datasets(options: Options, say: Callable[[str], None]) -> Iterator[tuple[Dataset, Feed]]:
-    named = [choose("dataset", name.lower(), cards()) for name in options.dataset]
-    if options.features:
-        yield _from_features(options.features, named, options)
-        return
+
+def open_datasets(options: Options, say: Say) -> Iterator[tuple[Dataset, Feed]]:
     data = data_folder(options.data)
-    if options.data and not data.is_dir():
+    places = list({p.folder: p for p in (locate(name, data) for name in options.dataset)}.values())
+    if options.features:
+        yield _from_features(options.features, places, options, say)
+        return
+    if options.data and not places and not data.is_dir():
         raise InputError(f"--data {data} is not a folder.")
-    for card in named or _found(data, say):
-        spec = BackboneSpec.find(options.backbone or card.backbone, options.weights)
-        folder = _folder(card, data)
-        feed = spec.tag, spec.weights, folder, spec, spec.view(options.track == "finetune")
-        yield (
-            read_folder(card, folder),
-            Pixels(*feed, card.flip) if options.track == "finetune" else ExtractedFeatures(*feed),
-        )
+    for place in places or benchmarks_in(data) or _digits(data, say):
+        yield _from_images(place, options, say)
 
 
-def _found(data: Path, say: Callable[[str], None]) -> list[Card]:
-    found = [card for name, card in cards().items() if name != "digits" and (data / name).is_dir()]
-    if not found:
-        office = cards()["office31"]
-        say(
-            f"No dataset is in {data}, so this runs the built-in digits. "
-            f"For Office-31, {office.how_to_get} into {data / office.name}."
-        )
-    return found or [cards()["digits"]]
+def _digits(data: Path, say: Say) -> list[Place]:
+    say(
+        f"No dataset is in {data}, so this runs the built-in digits. "
+        "To get Office-31: shiftbench data get office31"
+    )
+    return [locate("digits", data)]
 
 
-def _folder(card: Card, data: Path) -> Path:
-    if card.name == "digits":
-        return digits_folder()
-    if not (data / card.name).is_dir():
-        raise InputError(
-            f"There is no {data / card.name}. Point --data at the folder that holds it, "
-            f"or {card.how_to_get} there."
-        )
-    return (data / card.name).resolve()
+def _from_images(place: Place, options: Options, say: Say) -> tuple[Dataset, Feed]:
+    if place.card and not place.present:
+        if not place.card.fetch:
+            raise InputError(
+                f"There is no {place.folder}, and it is too large to fetch unasked. Point --data "
+                f"at the folder that holds it, or run: shiftbench data get {place.card.name}"
+            )
+        from datamodules.datasets.download import get
+
+        get(place, [], say)
+    survey = _noticed(Survey.of_folder(place.folder, place.card), say)
+    spec = BackboneSpec.find(options.backbone or survey.card.backbone, options.weights)
+    dataset = survey.dataset(partial(file_digests, place.folder))
+    if options.track == "finetune":
+        return dataset, pixel_feed(dataset, spec)
+    return dataset, ExtractedFeatures(spec.tag, spec.weights, place.folder, spec, spec.view(False))
 
 
-def _from_features(path: Path, named: list[Card], options: Options) -> tuple[Dataset, Feed]:
+def _from_features(
+    path: Path, places: list[Place], options: Options, say: Say
+) -> tuple[Dataset, Feed]:
     if options.track == "finetune" or options.weights:
         raise InputError("--features replaces the backbone: drop --track finetune and --weights.")
+    if len(places) > 1:
+        raise InputError("--features describes one dataset. Name only that one with --dataset.")
     file = FeatureFile.read(path.resolve())
     if options.backbone not in (None, file.backbone):
         raise InputError(
             f"{path} is from {file.backbone}, not {options.backbone}. Drop --backbone."
         )
-    matches = named or [card for card in cards().values() if file.describes(card)]
-    if len(matches) != 1:
-        raise InputError(
-            f"Say with --dataset which one dataset {path} describes. "
-            "Its paths must be relative to that dataset's folder, and so start with a domain."
+    card = places[0].card if places else None
+    if places and (card is None or not card.classes):  # Its labels may be in lists.
+        survey = Survey.of_folder(places[0].folder, card)
+    else:
+        survey = Survey.of_tree(tree_of(file.rows), file.file, card)
+    dataset = _noticed(survey, say).dataset(file.digests)
+    return dataset, GivenFeatures(file.backbone, "given features", file.file)
+
+
+def _noticed(survey: Survey, say: Say) -> Survey:
+    if survey.lists:
+        say(f"{survey.card.name} is read from its lists: {', '.join(survey.lists)}.")
+    if (faults := survey.miscounts()) and not survey.missing():
+        say(
+            f"{survey.origin} is not the official {survey.card.name}: {'; '.join(faults)}. "
+            "Its results go on boards of their own, marked incomplete."
         )
-    return file.dataset(matches[0]), GivenFeatures(file.backbone, "given features", file.file)
+    return survey

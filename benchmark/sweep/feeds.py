@@ -12,12 +12,17 @@ from numpy.typing import NDArray
 from benchmark.results.records import PROTOCOL_VERSION
 from benchmark.sweep.hardware import local_device
 from datamodules.cache import Store
-from datamodules.dataset import Domain
-from datamodules.feature_file import FeatureFile
+from datamodules.datasets.dataset import Dataset, Domain
+from datamodules.datasets.feature_file import FeatureFile
 from datamodules.images import View, decode
 from datamodules.inputs import Features, Images, Inputs
+from datamodules.rows import Rows
+from datamodules.task import Ints
 from methods.parts.backbones import BackboneSpec, load_backbone
 from methods.parts.encoders import Encoder
+
+PIXEL_CACHE_BYTES = 64 * 2**30
+"""The most disk that one dataset's pixels may take. VisDA's need 38 GiB."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,11 @@ class Feed(ABC):
     def recipe(self) -> str:
         """All that decides a cached row, apart from the image."""
 
+    @property
+    def row_bytes(self) -> int:
+        """The least disk that a cached row takes."""
+        return 0
+
     @abstractmethod
     def compute(self, paths: tuple[str, ...]) -> NDArray[Any]:
         """The rows of one shard."""
@@ -41,11 +51,11 @@ class Feed(ABC):
     def store(self, domain: Domain) -> Store:
         return Store.of(domain, self.kind, f"{PROTOCOL_VERSION} {self.recipe}")
 
-    def inputs(self, rows: NDArray[Any]) -> Inputs:
-        return Features(torch.from_numpy(rows))
+    def inputs(self, store: Store, images: Ints) -> Inputs:
+        return Features(Rows.of(store.read, images))
 
     def encoder(self, inputs: Inputs) -> Encoder:
-        return Encoder(inputs.values.shape[1])
+        return Encoder(inputs.rows.shape[0])
 
 
 @dataclass(frozen=True)
@@ -92,11 +102,39 @@ class Pixels(FromImages):
     def recipe(self) -> str:
         return f"{self.view.size} {self.view.interpolation} {self.view.keep_aspect}"
 
+    @property
+    def row_bytes(self) -> int:
+        return 3 * self.view.size**2
+
     def compute(self, paths: tuple[str, ...]) -> NDArray[np.uint8]:
         return self.pixels(paths)
 
-    def inputs(self, rows: NDArray[Any]) -> Inputs:
-        return Images(torch.from_numpy(rows), self.view, self.flip)
+    def inputs(self, store: Store, images: Ints) -> Inputs:
+        return Images(Rows.of(store.read, images), self.view, self.flip)
 
     def encoder(self, inputs: Inputs) -> Encoder:
         return load_backbone(self.spec)
+
+
+@dataclass(frozen=True)
+class UncachedPixels(Pixels):
+    """Images are decoded at every use. The cache only notes which have been found sound."""
+
+    kind = "checks"
+    row_bytes = 0
+
+    def compute(self, paths: tuple[str, ...]) -> NDArray[np.uint8]:
+        return self.pixels(paths)[:, :0]
+
+    def inputs(self, store: Store, images: Ints) -> Inputs:
+        def read(wanted: Ints) -> NDArray[np.uint8]:
+            return self.pixels(tuple(store.paths[image] for image in wanted))
+
+        return Images(Rows.of(read, images), self.view, self.flip)
+
+
+def pixel_feed(dataset: Dataset, spec: BackboneSpec) -> Pixels:
+    view = spec.view(finetune=True)
+    size = 3 * view.size**2 * sum(map(len, dataset.domains.values()))
+    feed = Pixels if size <= PIXEL_CACHE_BYTES else UncachedPixels
+    return feed(spec.tag, spec.weights, dataset.origin, spec, view, dataset.card.flip)

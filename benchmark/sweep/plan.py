@@ -1,7 +1,9 @@
 """Expand options into runs. Bad arguments are refused here, before any work starts."""
 
-from collections.abc import Callable, Iterator
-from itertools import permutations, product
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations, permutations, product
+from typing import Any
 
 from benchmark.options import Options
 from benchmark.results.records import PROTOCOL_VERSION, Board, Run
@@ -10,50 +12,115 @@ from benchmark.sweep.datasets import open_datasets
 from benchmark.sweep.feeds import Feed
 from benchmark.sweep.run import RunJob
 from benchmark.sweep.variants import Variant, budget_name, variants
-from datamodules.dataset import Dataset
-from datamodules.errors import InputError
+from datamodules.datasets.dataset import Dataset
+from datamodules.errors import Inapplicable, InputError
 from datamodules.hashing import fingerprint
-from datamodules.settings import SETTINGS, Setting, find_setting
+from datamodules.names import Names
+from datamodules.settings import SETTINGS, AnySetting, find_setting
 from datamodules.task import ROLES
 from methods.core.registry import Reference, registered
 
 
 def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
-    """Every run that was asked for and that its method can do."""
+    """Every run that was asked for and can be done. Each reason to skip some takes one line."""
     names = SETTINGS if "all" in options.setting else options.setting
-    rows = {setting: _rows(setting, options) for setting in map(find_setting, names)}
-    methods = {variant.method for its in rows.values() for variant in its}
+    references = {setting: _references(setting, options) for setting in map(find_setting, names)}
+    methods = {reference.load() for its in references.values() for reference in its}
     _check_assignments(options, {method.name for method in methods})
     code = {method.name: code_fingerprint(method) for method in methods}
     if len(code) < len(methods):
         raise InputError("Two of the methods have the same name. Rename one of the classes.")
 
     datasets = list(open_datasets(options, say))
-    for source, target in options.pairs:
-        if not any((source, target) in _all_pairs(dataset) for dataset, _ in datasets):
+    if len({dataset.card.name for dataset, _ in datasets}) < len(datasets):
+        raise InputError("Two of the datasets have the same name. Rename one of the folders.")
+    for pair in options.pairs:
+        if not any(_respell(dataset, pair) for dataset, _ in datasets):
             known = ", ".join(name for dataset, _ in datasets for name in dataset.domains)
-            raise InputError(f"There is no pair {source}:{target}. Choose two domains of: {known}.")
+            raise InputError(f"There is no pair {':'.join(pair)}. Choose two domains of: {known}.")
 
-    jobs, skipped = [], {}
-    for (dataset, feed), setting in product(datasets, rows):
-        for job in _board_jobs(dataset, feed, setting, rows[setting], code, options):
-            if reason := job.variant.method.obstacle(job.task, options.track):
-                where = f"{dataset.card.name} {setting.name}"
-                skipped[f"Skipping {job.run.method} on {where}: {reason}."] = True
-            else:
-                jobs.append(job)
-    for line in skipped:
-        say(line)
+    jobs: list[RunJob] = []
+    skipped: dict[str, None] = {}
+    for (dataset, feed), setting in product(datasets, references):
+        scale = setting.frozen_scale * dataset.card.frozen_scale
+        rows = [row for each in references[setting] for row in variants(each, scale, options)]
+        jobs += BoardPlan(dataset, feed, setting, options, code, skipped.setdefault).jobs(rows)
     if not jobs:
-        raise InputError("None of the methods can run. Choose others with --method.")
+        raise InputError("\n  ".join(["Nothing can run.", *skipped]))
+    for reason in skipped:
+        say(f"Skipping {reason}")
     return jobs
 
 
-def _rows(setting: type[Setting], options: Options) -> list[Variant]:
+@dataclass(frozen=True)
+class BoardPlan:
+    dataset: Dataset
+    feed: Feed
+    setting: AnySetting
+    options: Options
+    code: Mapping[str, str]
+    skip: Callable[[str], Any]
+
+    def jobs(self, rows: list[Variant]) -> Iterator[RunJob]:
+        dataset, setting, options = self.dataset, self.setting, self.options
+        where = f"{dataset.card.name} {setting.name}"
+        try:
+            split = setting.split(dataset.card, options.split)
+        except Inapplicable as reason:
+            self.skip(f"{where}: {reason}")
+            return
+        board = Board(
+            setting=setting.name,
+            dataset=dataset.card.name,
+            split=split.name,
+            track=options.track,
+            backbone=self.feed.backbone,
+            budget=budget_name(options),
+        )
+        data = fingerprint(dataset.fingerprint(), repr(split), self.feed.weights, self.feed.recipe)
+        stores = {name: self.feed.store(domain) for name, domain in dataset.domains.items()}
+        for (source, target), seed in product(self._pairs(), options.seeds):
+            try:
+                task, key = setting.pose(dataset, split, source, target, seed)
+            except Inapplicable as reason:
+                self.skip(f"{where} {source}→{target}: {reason}")
+                continue
+            its_stores = {role: stores[task[role].domain] for role in ROLES}
+            paths = fingerprint("\0".join(key.paths))
+            for row in rows:
+                if obstacle := row.method.obstacle(task, options.track):
+                    self.skip(f"{row.method.name} on {where}: {obstacle}.")
+                    continue
+                run = Run(
+                    board=board,
+                    method=row.method.name,
+                    variant=row.name,
+                    source=source,
+                    target=target,
+                    seed=seed,
+                    config=row.resolved(),
+                    classes=split.counts,
+                    method_version=row.method.version,
+                    protocol_version=PROTOCOL_VERSION,
+                    weights=self.feed.weights,
+                    data=data,
+                    paths=paths,
+                    code=self.code[row.method.name],
+                )
+                yield RunJob(run, row, setting, task, key, self.feed, its_stores, options.eager)
+
+    def _pairs(self) -> list[tuple[str, str]]:
+        every = combinations if self.setting.symmetric else permutations
+        pairs = list(every(self.dataset.domains, 2))
+        asked = {_respell(self.dataset, pair) for pair in self.options.pairs}
+        wanted = asked or set(self.dataset.card.pairs or pairs)
+        return [p for p in pairs if p in wanted or (self.setting.symmetric and p[::-1] in wanted)]
+
+
+def _references(setting: AnySetting, options: Options) -> list[Reference]:
     designed = [name for name, m in registered().items() if setting.name in m.designed_for]
     asked = [r for m in options.method for r in (registered() if m == "all" else [m])]
-    references = dict.fromkeys(map(Reference.parse, asked or designed))
-    return [variant for r in references for variant in variants(r, setting, options)]
+    return list(dict.fromkeys(map(Reference.parse, asked or designed)))
 
 
 def _check_assignments(options: Options, methods: set[str]) -> None:
@@ -65,51 +132,6 @@ def _check_assignments(options: Options, methods: set[str]) -> None:
             )
 
 
-def _all_pairs(dataset: Dataset) -> list[tuple[str, str]]:
-    return list(permutations(dataset.domains, 2))
-
-
-def _board_jobs(
-    dataset: Dataset,
-    feed: Feed,
-    setting: type[Setting],
-    rows: list[Variant],
-    code: dict[str, str],
-    options: Options,
-) -> Iterator[RunJob]:
-    split = setting.split(dataset.card, options.split)
-    board = Board(
-        setting=setting.name,
-        dataset=dataset.card.name,
-        split=split.name,
-        track=options.track,
-        backbone=feed.backbone,
-        budget=budget_name(options),
-    )
-    data = fingerprint(dataset.fingerprint(), repr(split), feed.weights, feed.recipe)
-    stores = {name: feed.store(domain) for name, domain in dataset.domains.items()}
-    for source, target in _all_pairs(dataset):
-        if options.pairs and (source, target) not in options.pairs:
-            continue
-        task, key = setting.pose(dataset, split, source, target)
-        paths = fingerprint("\0".join(key.paths))
-        its_stores = {role: stores[task[role].domain] for role in ROLES}
-        for variant, seed in product(rows, options.seeds):
-            method = variant.method
-            run = Run(
-                board=board,
-                method=method.name,
-                variant=variant.name,
-                source=source,
-                target=target,
-                seed=seed,
-                config=variant.resolved(),
-                classes=split.counts,
-                method_version=method.version,
-                protocol_version=PROTOCOL_VERSION,
-                weights=feed.weights,
-                data=data,
-                paths=paths,
-                code=code[method.name],
-            )
-            yield RunJob(run, variant, setting, task, key, feed, its_stores, options.eager)
+def _respell(dataset: Dataset, pair: tuple[str, str]) -> tuple[str, str] | None:
+    source, target = map(Names(dataset.domains).find, pair)
+    return (source, target) if source and target and source != target else None

@@ -1,5 +1,6 @@
 """Fill the cache that the runs read from, once, before any of them starts."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from benchmark.sweep.run import Report, RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.cache import Shard
 from datamodules.errors import InputError
+from datamodules.files import cache_folder
 from datamodules.images import BrokenImages
 
 
@@ -49,6 +51,13 @@ def prepare(shards: Sequence[ShardJob], pool: Pool, console: Console) -> None:
         for job in shards:
             job.shard.fill(job.feed.compute)
         return
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    needed = sum(job.feed.row_bytes * len(job.shard.paths) for job in shards)
+    if needed > shutil.disk_usage(cache_folder()).free:
+        raise InputError(
+            f"The cache needs {needed / 1e9:.1f} GB more than it holds, and {cache_folder()} has "
+            "less free. Point SHIFTBENCH_CACHE at a larger disk."
+        )
     broken: list[str] = []
     for job, outcome in watch(pool, shards, f"Shards of {feed.kind}", console):
         if isinstance(outcome, Failed):

@@ -25,7 +25,7 @@ from benchmark.sweep.hardware import device_name, local_device, threads
 from benchmark.sweep.variants import Variant
 from datamodules.cache import Store
 from datamodules.module import Chunk, TaskDataModule
-from datamodules.settings import Setting
+from datamodules.settings import AnySetting
 from datamodules.task import ROLES, AnswerKey, Role, Task
 from methods import Method, Predictions
 
@@ -41,7 +41,7 @@ class RunJob:
 
     run: Run
     variant: Variant
-    setting: type[Setting]
+    setting: AnySetting
     task: Task
     key: AnswerKey
     feed: Feed
@@ -54,7 +54,7 @@ class RunJob:
     def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
         """The record, and the content of `predictions.csv`."""
         start, cpu_start = time.perf_counter(), time.process_time()
-        inputs = {r: self.feed.inputs(self.stores[r].read(self.task[r].images)) for r in ROLES}
+        inputs = {r: self.feed.inputs(self.stores[r], self.task[r].images) for r in ROLES}
         encoder = self.feed.encoder(inputs["source"])
         pace = Pace(report)
         # With one thread, sums have one order and so scores do not depend on --jobs.

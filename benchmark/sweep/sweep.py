@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
+from benchmark import terminal
 from benchmark.options import Options
 from benchmark.results.records import Record
 from benchmark.results.render import show
@@ -15,6 +16,7 @@ from benchmark.sweep.prepare import missing_shards, prepare
 from benchmark.sweep.progress import watch
 from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
+from datamodules.datasets.feature_file import FeatureFile
 from datamodules.errors import InputError
 
 
@@ -27,7 +29,7 @@ class Outcome:
 
 def sweep(options: Options) -> Outcome:
     """Boards go to standard output, and everything else to standard error."""
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = terminal.console(stderr=True)
     if options.out.exists() and not options.out.is_dir():
         raise InputError(f"--out {options.out} is a file. Name a folder.")
     jobs = plan(options, console.print)
@@ -49,7 +51,7 @@ def sweep(options: Options) -> Outcome:
     asked_for = {job.run.board for job in jobs}
     for board in boards:
         if board.board in asked_for:
-            show(board, Console())
+            show(board, terminal.console())
     console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
     found = (records.get(folder.of(job.run)) for job in jobs)
     return Outcome([record for record in found if record], failures)
@@ -64,6 +66,7 @@ def _execute(
     places = [] if options.debug else slots(options.jobs, finetune, max(len(jobs), len(shards)))
     with Pool(places) as pool:
         prepare(shards, pool, console)
+        FeatureFile.forget()
         for job, outcome in watch(pool, jobs, "Runs", console):
             if isinstance(outcome, Failed):
                 log = folder.save_failure(job.run, outcome.log)

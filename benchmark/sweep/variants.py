@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from benchmark.options import Options
 from datamodules.errors import InputError, choose
-from datamodules.settings import Setting
 from datamodules.task import Task
 from methods import GradientMethod, Method, Recipe
 from methods.core.registry import Reference
@@ -47,12 +46,12 @@ def budget_name(options: Options) -> str:
     return f"{options.steps}-step" if options.steps else options.budget
 
 
-def variants(reference: Reference, setting: type[Setting], options: Options) -> Iterator[Variant]:
+def variants(reference: Reference, frozen_scale: int, options: Options) -> Iterator[Variant]:
     """One for each combination of the values that `--set` gives a method."""
     method = reference.load()
     if "__dataclass_fields__" not in vars(method.Config):
         raise InputError(f"The Config of {method.name} needs @dataclass(frozen=True).")
-    config, recipe = asdict(method.Config()), _recipe(method, setting, options)
+    config, recipe = asdict(method.Config()), _recipe(method, frozen_scale, options)
     of_recipe = _types(Recipe) if recipe else {}
     of_recipe.pop("steps", None)  # That is the budget, which has its own boards.
     grid = _grid(method.name, of_recipe | _types(method.Config), options.set)
@@ -68,14 +67,12 @@ def variants(reference: Reference, setting: type[Setting], options: Options) -> 
         )
 
 
-def _recipe(method: type[Method], setting: type[Setting], options: Options) -> Recipe | None:
+def _recipe(method: type[Method], frozen_scale: int, options: Options) -> Recipe | None:
     if not issubclass(method, GradientMethod):
         return None
     recipe = method.finetune_recipe
     if options.track == "frozen":
-        recipe = replace(
-            method.frozen_recipe, steps=method.frozen_recipe.steps * setting.frozen_scale
-        )
+        recipe = replace(method.frozen_recipe, steps=method.frozen_recipe.steps * frozen_scale)
     steps = -(-recipe.steps // QUICK_DIVISOR) if options.budget == "quick" else recipe.steps
     return replace(recipe, steps=options.steps or steps)
 

@@ -38,6 +38,7 @@ class Loop:
         self.step: Callable[[], dict[str, Tensor]] = self._step
         self.captured = method.capturable and not method.eager and can_capture(method.device)
         if self.captured:
+            method.data.fetch(first, 0)
             # Compiling pays only once the launches are gone, and a replay does not need it.
             with method.encoder.compiled():
                 self.step = capture(
@@ -50,6 +51,7 @@ class Loop:
         for step, source, target in zip(chunk.steps, chunk.source, chunk.target, strict=True):
             if every and step and step % every == 0:
                 self._refresh()
+            self.method.data.fetch(chunk, step)
             self.source.copy_(source)
             self.target.copy_(target)
             self.count.fill_(step)

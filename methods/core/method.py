@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
@@ -77,4 +77,6 @@ class Method(LightningModule, ABC):
         """The predictions for a domain's unlabelled images."""
         predictions = self.decide(self.features(role), role)
         predictions.check(len(self.task[role]), len(self.task.classes))
+        if self.task.new_classes:  # Every class has a name, so there is nothing to reject.
+            predictions = replace(predictions, rejected=torch.zeros_like(predictions.rejected))
         return predictions.select(torch.from_numpy(self.task[role].unlabelled))

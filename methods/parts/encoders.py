@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.inputs import Inputs
+from datamodules.rows import Resident
 
 
 class Encoder(nn.Module):
@@ -26,12 +27,12 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def extract(self, inputs: Inputs) -> Tensor:
         """[N, width] The features of a whole domain, in evaluation mode."""
-        if self.fixed:
-            return inputs.values
+        if self.fixed and isinstance(inputs.rows, Resident):
+            return inputs.rows.values
         training = self.training
         self.eval()
         # A CPU is fastest when a batch's activations fit its cache.
-        size = 128 if inputs.values.is_cuda or inputs.small else 8
+        size = 128 if inputs.on_gpu or inputs.small else 8
         features = torch.cat([self(batch) for batch in inputs.in_order(size)])
         self.train(training)
         return features[: len(inputs)]

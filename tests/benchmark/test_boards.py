@@ -119,3 +119,8 @@ def test_adding_results_keeps_the_other_cells_until_a_version_is_raised(tmp_path
     assert "| dance |" in (tmp_path / "boards/README.md").read_text()
     monkeypatch.setattr(leaderboard.registered()["dance"], "version", 99)
     assert "| dance |" not in leaderboard.as_page(records)
+
+
+def test_closed_visda_is_ranked_by_the_class_mean():
+    boards = standings(record("m", "ab", 0, 1, setting="closed", dataset=d) for d in ("a", "visda"))
+    assert [board.metrics[0] for board in boards] == ["accuracy", "class_accuracy"]

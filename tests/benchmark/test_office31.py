@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from benchmark import bench
 from benchmark.options import Options
 from benchmark.sweep.datasets import open_datasets
-from datamodules.feature_file import FeatureFile
+from datamodules.datasets.feature_file import FeatureFile
 
 
 @pytest.mark.parametrize(

@@ -73,3 +73,17 @@ def test_auroc_and_oscr_equal_their_definitions(images):
     fpr = [np.mean((scores < t)[truth == U]) for t in thresholds]
     assert ours.oscr == pytest.approx(100 * np.trapezoid(ccr, fpr), abs=1e-3)
     assert ours.auroc == pytest.approx(100 * roc_auc_score(truth == U, scores), abs=1e-3)
+
+
+def test_open_domain_accuracy_counts_images_and_not_classes():
+    labels = torch.tensor([0, 0, 0, 2, 2, 3, 3])
+    predictions = Predictions(
+        labels, torch.ones(7), torch.zeros(7), torch.zeros(7, dtype=torch.bool)
+    )
+    key = AnswerKey(tuple("abcd"), ("",) * 7, np.array([0, 0, 0, 1, 2, 2, 2]), new_classes=2)
+    scores = score(predictions, key).scores
+    assert (scores.known_accuracy, scores.unknown_accuracy) == (
+        75,
+        pytest.approx(100 / 3, abs=1e-4),
+    )
+    assert scores.accuracy == pytest.approx(400 / 7, abs=1e-4)

@@ -6,9 +6,9 @@ import pytest
 
 from benchmark import InputError, RunsFailed, bench
 from benchmark.options import Options
-from benchmark.sweep import datasets
 from benchmark.sweep.plan import plan
 from benchmark.sweep.run import RunJob
+from datamodules.datasets import locating
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "entropy_min.py"
 BRIEF = {"steps": 20, "method": "source-only,dance"}
@@ -105,7 +105,7 @@ def test_an_edit_to_what_a_method_imports_counts(tmp_path, computed):
 @pytest.fixture
 def own_digits(digits, tmp_path, monkeypatch):
     copy = shutil.copytree(digits.origin, tmp_path / "digits")
-    monkeypatch.setattr(datasets, "digits_folder", lambda: copy)
+    monkeypatch.setattr(locating, "digits_folder", lambda: copy)
     return copy
 
 
@@ -169,7 +169,7 @@ def test_budgets(options, steps, budget):
         ({"pairs": "printed:printed"}, "no pair printed:printed"),
         ({"seeds": "0,x"}, "--seeds 'x'"),
         ({"seeds": -1}, "--seeds -1"),
-        ({"split": "mine"}, "Choose from: ascending"),
+        ({"split": "mine"}, "takes ascending"),
         ({"steps": 0}, "--steps 0"),
         ({"track": "thawed"}, "'frozen' or 'finetune'"),
         ({"set": "margin=1"}, "method.option=value"),

@@ -4,17 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 
-from datamodules.catalogue import cards
+from datamodules.datasets.catalogue import cards
 from datamodules.errors import InputError
 from datamodules.settings import SETTINGS, find_setting
 from datamodules.task import UNKNOWN, UNLABELLED
+from tests.toys import pose
 
 DOMAINS = ("amazon", "dslr", "webcam")
-
-
-def pose(dataset, setting, source, target):
-    setting = find_setting(setting)
-    return setting.pose(dataset, setting.split(dataset.card), source, target)
 
 
 @pytest.mark.parametrize(
@@ -71,8 +67,9 @@ def test_the_key_matches_the_folders(digits):
 
 @pytest.mark.parametrize("card", cards().values(), ids=list(cards()))
 def test_the_parts_of_a_split_do_not_overlap(card):
-    for split in (split for named in card.splits.values() for split in named.values()):
-        classes = split.shared + split.source_private + split.target_private
+    for setting, name in ((s, name) for s, named in card.splits.items() for name in named):
+        split = SETTINGS[setting].split(card, name)
+        classes = () if setting == "weak" else split.in_source + split.target_private
         assert len(set(classes)) == len(classes)
         assert set(classes) <= set(card.classes)
 
@@ -82,3 +79,116 @@ def test_aliases():
     assert names == ["closed", "partial", "open", "universal", "universal"]
     with pytest.raises(InputError, match="closed, partial"):
         find_setting("ajar")
+
+
+@pytest.mark.parametrize(
+    ("split", "counts", "first_shared", "target"),
+    [
+        ("uniood", "10/0/21", ("back_pack", "bike", "calculator"), 795),
+        ("tllib", "20/0/11", ("back_pack", "bike", "bike_helmet"), 795),
+        ("ros", "10/0/11", ("back_pack", "bike", "bike_helmet"), None),
+        ("glc", "10/0/11", ("back_pack", "bike", "calculator"), 564),
+    ],
+)
+def test_other_suites_open_splits(office31, split, counts, first_shared, target):
+    chosen = SETTINGS["open"].split(office31.card, split)
+    assert (chosen.counts, chosen.shared[:3]) == (counts, first_shared)
+    assert ("pen" in chosen.target_private) == (split in ("uniood", "glc"))
+    assert ("projector" in chosen.target_private) == (split in ("tllib", "ros"))
+    if target:
+        assert len(pose(office31, "open", "amazon", "webcam", split)[0].target) == target
+
+
+def test_busto_labels_the_sources_unknowns(office31):
+    task, key = pose(office31, "open", "amazon", "webcam", "busto")
+    assert (len(task.classes), len(task.source), len(key.labels)) == (10, 1808, 564)
+    assert (task.source.labels == UNKNOWN).sum() == 1808 - 958
+
+
+def test_busto_semi_grants_three_labels_a_class_and_scores_the_rest(office31):
+    task, key = pose(office31, "open", "amazon", "webcam", "busto-semi")
+    granted = np.flatnonzero(task.target.labels != UNLABELLED)
+    assert np.bincount(task.target.labels[granted]).tolist() == [3] * 10
+    paths = [office31.domains["webcam"].paths[image] for image in task.target.images[granted]]
+    assert [p.split("/")[2] for p in paths] == [
+        task.classes[c] for c in task.target.labels[granted]
+    ]
+    assert len(key.paths) == 564 - 30
+    assert not set(paths) & set(key.paths)
+
+
+def test_the_subsampled_protocol_draws_from_the_seed(office31):
+    def source(domain, seed):
+        return pose(office31, "open", domain, "dslr", "busto-subsampled", seed)[0].source
+
+    assert (len(source("amazon", 0)), len(source("webcam", 0))) == (20 * 20, 20 * 8)
+    assert np.array_equal(source("amazon", 0).images, source("amazon", 0).images)
+    assert not np.array_equal(source("amazon", 0).images, source("amazon", 1).images)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_weak_protocol(office31, seed):
+    task, key = pose(office31, "weak", "dslr", "webcam", seed=seed)
+    labelled, present = [], []
+    for side in (task.source, task.target):
+        assert (side.labels == UNKNOWN).sum() == 9
+        classes, counts = np.unique(side.labels[side.labels >= 0], return_counts=True)
+        assert counts.tolist() == [3] * 10
+        labelled.append(set(classes))
+        images = office31.domains[side.domain].labels[side.images]
+        present.append({office31.card.classes[label] for label in images})
+    assert (len(task.classes), len(labelled[0] & labelled[1])) == (15, 5)
+    assert (len(present[0]), len(present[1])) == (23, 23)
+    assert present[0] & present[1] == set(task.classes)
+    assert len(key.paths) == len(task.source) + len(task.target) - 2 * 39
+    for path, label in zip(key.paths, key.labels, strict=True):
+        name = path.split("/")[2]
+        assert label == (task.classes.index(name) if name in task.classes else UNKNOWN)
+
+
+def test_the_weak_split_depends_on_the_seed_alone(digits):
+    first, again, other = (pose(digits, "weak", *digits.domains, seed=s)[1] for s in (0, 0, 1))
+    assert first.paths == again.paths
+    assert first.classes != other.classes
+
+
+def test_open_domain_names_its_new_classes(digits):
+    task, key = pose(digits, "open-domain", "printed", "handwritten")
+    assert (task.classes[-task.new_classes :], task.wnids[-1]) == (("7", "8", "9"), "n13745270")
+    assert set(task.source.labels) == set(range(7))
+    assert set(key.labels) == set(range(10))
+
+
+def test_a_split_by_counts_is_alphabetical_and_says_so():
+    split = SETTINGS["universal"].split(cards()["officehome"], "10/5/50")
+    assert split.name == "alphabetical-10-5-50"
+    assert split.source_private == SETTINGS["universal"].split(cards()["officehome"]).source_private
+
+
+def test_a_split_file_may_spell_classes_its_own_way(tmp_path):
+    text = '\ufeffshared = ["Backpack", "bike"]\r\ntarget_private = ["trash can"]\r\n'
+    (tmp_path / "mine.toml").write_text(text)
+    split = SETTINGS["open"].split(cards()["office31"], str(tmp_path / "mine.toml"))
+    assert (split.name, split.in_target) == ("file-mine", ("back_pack", "bike", "trash_can"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "split", "message"),
+    [
+        ("open", "10/5/5", "form n/0/n, not 10/5/5"),
+        ("open", "30/0/2", "has 31 classes"),
+        ("closed", "1/0/0", "at least two"),
+        ("weak", "5/5/9", "does not fit"),
+        ("open-domain", "20/0/11", "WordNet id"),
+        ("closed", 'shared = ["bike", "unicorn"]', "lacks: unicorn"),
+        ("open", 'shared = ["bike", "mug"]\ntarget_private = ["Mug"]', "mug twice"),
+        ("closed", 'sharde = ["bike"]', "sharde"),
+        ("closed", "shared = [bike]", "not TOML"),
+    ],
+)
+def test_a_bad_split_is_refused_with_the_cause(tmp_path, setting, split, message):
+    if "=" in split:
+        (tmp_path / "s.toml").write_text(split)
+        split = str(tmp_path / "s.toml")
+    with pytest.raises(InputError, match=message):
+        SETTINGS[setting].split(cards()["office31"], split)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark.sweep import datasets
+from datamodules.datasets import locating
 from methods import GradientMethod
 from methods.core.registry import registered
 from tests.toys import run_here
@@ -42,7 +42,7 @@ def run(method, track, seeds=0):
 @pytest.mark.parametrize(("method", "track"), CASES)
 def test_permuting_the_targets_labels_changes_no_prediction(method, track, relabelled, monkeypatch):
     [(honest, before)] = run(method, track)
-    monkeypatch.setattr(datasets, "digits_folder", lambda: relabelled)
+    monkeypatch.setattr(locating, "digits_folder", lambda: relabelled)
     [(permuted, after)] = run(method, track)
     pd.testing.assert_frame_equal(before, after, check_exact=True)
     assert honest.scores.oscr > 25 > permuted.scores.oscr  # The labels did matter to the scorer.

@@ -108,7 +108,7 @@ def test_each_loss_acts_once_the_features_can_train(loss, track, adapter):
 def test_source_only_never_shows_the_target_to_batchnorm():
     def state(method, darken):
         data, encoder = toy_problem("finetune")
-        data.inputs["target"].values //= darken
+        data.inputs["target"].rows.values //= darken
         fit_predict(method(data.task, encoder, recipe=Recipe(steps=3)), data)
         return torch.cat([value.flatten() for value in encoder.state_dict().values()])
 

@@ -1,5 +1,6 @@
 """Features that were extracted elsewhere, in an `.npz` file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,10 +10,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.catalogue import Card
-from datamodules.dataset import Dataset
+from datamodules.datasets.dataset import Digests
 from datamodules.errors import InputError, some
-from datamodules.folders import assemble
 from datamodules.hashing import digest
 
 FORMAT = (
@@ -23,7 +22,7 @@ FORMAT = (
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """One feature vector for each image. The paths give domains and classes; no image is read."""
+    """One feature vector for each image. No image is read."""
 
     file: Path
     backbone: str
@@ -65,16 +64,18 @@ class FeatureFile:
             raise InputError(f"{file} has NaN or infinity for {some(broken)}. Extract them again.")
         return cls(file, backbone, features, rows)
 
-    def describes(self, card: Card) -> bool:
-        return {path.partition("/")[0] for path in self.rows} == set(card.domains)
+    @classmethod
+    def forget(cls) -> None:
+        """Free the memory of the file that was kept."""
+        cls._read.cache_clear()
 
-    def dataset(self, card: Card) -> Dataset:
-        return assemble(
-            card,
-            self.file,
-            self.rows,
-            lambda path: digest(self.features[self.rows[path]].tobytes()),
-        )
+    def digests(self, paths: Sequence[str]) -> Digests:
+        if lacking := [path for path in paths if path not in self.rows]:
+            raise InputError(
+                f"{self.file} has no features for {some(lacking, 3)}. "
+                "Its paths must be relative to the dataset's folder."
+            )
+        return np.array([digest(self.features[self.rows[p]].tobytes()) for p in paths], np.uint64)
 
     def select(self, paths: tuple[str, ...]) -> NDArray[np.float32]:
         return self.features[[self.rows[path] for path in paths]].astype(np.float32)

@@ -8,9 +8,10 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.catalogue import Card
+from datamodules.datasets.catalogue import Card
+from datamodules.errors import Inapplicable, some
 from datamodules.hashing import fingerprint
-from datamodules.task import Ints
+from datamodules.task import UNKNOWN, Ints, Side
 
 Digests: TypeAlias = NDArray[np.uint64]
 
@@ -31,11 +32,12 @@ class Domain:
 
     @classmethod
     def in_content_order(
-        cls, paths: Sequence[str], labels: Sequence[int], digests: Sequence[int]
+        cls, paths: Sequence[str], labels: Sequence[int], digests: Digests
     ) -> Self:
-        keys = np.array(digests, np.uint64)
-        order = np.argsort(keys, kind="stable")
-        return cls(tuple(paths[i] for i in order), np.array(labels, np.int64)[order], keys[order])
+        order = np.argsort(digests, kind="stable")
+        return cls(
+            tuple(paths[i] for i in order), np.array(labels, np.int64)[order], digests[order]
+        )
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -53,4 +55,15 @@ class Dataset:
     def fingerprint(self) -> str:
         """Of the images' content and classes, but not of their names or place."""
         arrays = [a for d in self.domains.values() for a in (d.digests, d.labels)]
-        return fingerprint(*self.domains, *self.card.classes, *(a.tobytes() for a in arrays))
+        names = *self.domains, *self.card.classes, *sorted(self.card.wnids.items())
+        return fingerprint(*map(str, names), *(array.tobytes() for array in arrays))
+
+    def side(self, domain: str, kept: Sequence[str], classes: Sequence[str]) -> Side:
+        """A domain's images of the kept classes, labelled by `classes` or else as `UNKNOWN`."""
+        labels = self.domains[domain].labels
+        if lacking := set(kept) - {self.card.classes[label] for label in np.unique(labels)}:
+            raise Inapplicable(f"{domain} lacks the split's classes {some(lacking, 3)}.")
+        index = {name: label for label, name in enumerate(classes)}
+        relabel = np.array([index.get(name, UNKNOWN) for name in self.card.classes])
+        images = np.flatnonzero(np.isin(self.card.classes, kept)[labels])
+        return Side(domain, images, relabel[labels[images]])

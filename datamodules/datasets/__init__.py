@@ -1,0 +1,1 @@
+"""From folders, lists, archives and feature files to a `Dataset`."""
