@@ -1,6 +1,6 @@
 """What a method is given, and what only the scorer is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -43,6 +43,8 @@ class Task:
     """The classes to choose from, in an order that does not tell which of them are shared."""
     source: Side
     target: Side
+    scored: tuple[Role, ...] = ("target",)
+    """The domains whose unlabelled images are to be predicted."""
     new_classes: int = 0
     """How many classes, at the end of `classes`, have a name but no labelled image."""
     wnids: tuple[str, ...] = ()
@@ -51,10 +53,11 @@ class Task:
     def __getitem__(self, role: Role) -> Side:
         return self.source if role == "source" else self.target
 
-    @property
-    def scored(self) -> tuple[Role, ...]:
-        """The domains that have images to predict."""
-        return tuple(role for role in ROLES if len(self[role].unlabelled))
+    def each_way(self) -> list["Task"]:
+        """For each scored domain, a task in which that is the target and the only one scored."""
+        turned = replace(self, source=self.target, target=self.source)
+        ways = {"source": turned, "target": self}
+        return [replace(ways[role], scored=("target",)) for role in self.scored]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from methods.core.gradient import GradientMethod
 from methods.core.method import Method
 from methods.core.predictions import Predictions
 from methods.core.recipe import Recipe
+from methods.core.samples import Samples
 from methods.core.solver import Solver
 from methods.core.stage import Stage
 from methods.parts.bank import MemoryBank
@@ -23,6 +24,7 @@ __all__ = [
     "Predictions",
     "Recipe",
     "Role",
+    "Samples",
     "Solver",
     "Stage",
     "Task",

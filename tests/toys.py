@@ -1,6 +1,7 @@
 """Small problems, and short ways to run them."""
 
 import os
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from datamodules.inputs import Features, Images
 from datamodules.module import TaskDataModule
 from datamodules.settings import find_setting
 from datamodules.task import UNLABELLED, Side, Task
+from methods import Samples
 from methods.parts.backbones import SMALL_CNN, BackboneSpec, load_backbone
 from methods.parts.encoders import Encoder
 
@@ -85,3 +87,18 @@ def picture(file, shade, size=(12, 12)):
     file.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, (shade % 256, shade // 256 % 256, shade // 65536)).save(file, "PNG")
     return file
+
+
+def blobs(count, classes, shift=0.0):
+    """Positive features in 12 dimensions, around centres that every call shares."""
+    centres = np.random.default_rng(0).uniform(1, 4, size=(8, 12))
+    rng, labels = np.random.default_rng(count), np.arange(count) % classes
+    noise = 0.6 * rng.normal(size=(count, 12)) + shift * rng.normal(size=12)
+    return Samples(centres[labels] + noise, labels)
+
+
+def mean_scores(metric, **options):
+    scores = defaultdict(list)
+    for record, _ in run_here(**options):
+        scores[record.run.method].append(getattr(record.scores, metric))
+    return {method: np.mean(values) for method, values in scores.items()}

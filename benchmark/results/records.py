@@ -115,6 +115,8 @@ class Record(Model):
     scores: Scores
     counts: Counts
     execution: Execution
+    details: dict[str, str] = {}
+    """Choices that the task decided, such as the final classifier."""
 
     @classmethod
     def parse(cls, text: bytes, where: object) -> Self:

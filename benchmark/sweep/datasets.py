@@ -54,7 +54,9 @@ def _from_images(place: Place, options: Options, say: Say) -> tuple[Dataset, Fee
     dataset = survey.dataset(partial(file_digests, place.folder))
     if options.track == "finetune":
         return dataset, pixel_feed(dataset, spec)
-    return dataset, ExtractedFeatures(spec.tag, spec.weights, place.folder, spec, spec.view(False))
+    return dataset, ExtractedFeatures(
+        spec.tag, spec.weights, spec.width, place.folder, spec, spec.view(False)
+    )
 
 
 def _from_features(
@@ -75,7 +77,9 @@ def _from_features(
     else:
         survey = Survey.of_tree(tree_of(file.rows), file.file, card)
     dataset = _noticed(survey, say).dataset(file.digests)
-    return dataset, GivenFeatures(file.backbone, "given features", file.file)
+    return dataset, GivenFeatures(
+        file.backbone, "given features", file.features.shape[1], file.file
+    )
 
 
 def _noticed(survey: Survey, say: Say) -> Survey:

@@ -31,6 +31,8 @@ class Feed(ABC):
 
     backbone: str
     weights: str
+    width: int
+    """Of the features that a method gets."""
 
     kind = "features"
 
@@ -41,8 +43,8 @@ class Feed(ABC):
 
     @property
     def row_bytes(self) -> int:
-        """The least disk that a cached row takes."""
-        return 0
+        """The disk that a cached row takes."""
+        return 4 * self.width
 
     @abstractmethod
     def compute(self, paths: tuple[str, ...]) -> NDArray[Any]:
@@ -54,8 +56,8 @@ class Feed(ABC):
     def inputs(self, store: Store, images: Ints) -> Inputs:
         return Features(Rows.of(store.read, images))
 
-    def encoder(self, inputs: Inputs) -> Encoder:
-        return Encoder(inputs.rows.shape[0])
+    def encoder(self) -> Encoder:
+        return Encoder(self.width)
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Pixels(FromImages):
     def inputs(self, store: Store, images: Ints) -> Inputs:
         return Images(Rows.of(store.read, images), self.view, self.flip)
 
-    def encoder(self, inputs: Inputs) -> Encoder:
+    def encoder(self) -> Encoder:
         return load_backbone(self.spec)
 
 
@@ -137,4 +139,4 @@ def pixel_feed(dataset: Dataset, spec: BackboneSpec) -> Pixels:
     view = spec.view(finetune=True)
     size = 3 * view.size**2 * sum(map(len, dataset.domains.values()))
     feed = Pixels if size <= PIXEL_CACHE_BYTES else UncachedPixels
-    return feed(spec.tag, spec.weights, dataset.origin, spec, view, dataset.card.flip)
+    return feed(spec.tag, spec.weights, spec.width, dataset.origin, spec, view, dataset.card.flip)

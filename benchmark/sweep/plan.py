@@ -1,15 +1,16 @@
 """Expand options into runs. Bad arguments are refused here, before any work starts."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, permutations, product
-from typing import Any
 
 from benchmark.options import Options
 from benchmark.results.records import PROTOCOL_VERSION, Board, Run
 from benchmark.sweep.code import code_fingerprint
 from benchmark.sweep.datasets import open_datasets
 from benchmark.sweep.feeds import Feed
+from benchmark.sweep.hardware import usable_memory
 from benchmark.sweep.run import RunJob
 from benchmark.sweep.variants import Variant, budget_name, variants
 from datamodules.datasets.dataset import Dataset
@@ -17,7 +18,7 @@ from datamodules.errors import Inapplicable, InputError
 from datamodules.hashing import fingerprint
 from datamodules.names import Names
 from datamodules.settings import SETTINGS, AnySetting, find_setting
-from datamodules.task import ROLES
+from datamodules.task import Task
 from methods.core.registry import Reference, registered
 
 
@@ -40,15 +41,20 @@ def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
             raise InputError(f"There is no pair {':'.join(pair)}. Choose two domains of: {known}.")
 
     jobs: list[RunJob] = []
-    skipped: dict[str, None] = {}
+    skipped: dict[str, set[str]] = defaultdict(set)
+
+    def skip(what: str, why: str) -> None:
+        skipped[why].add(what)
+
     for (dataset, feed), setting in product(datasets, references):
         scale = setting.frozen_scale * dataset.card.frozen_scale
         rows = [row for each in references[setting] for row in variants(each, scale, options)]
-        jobs += BoardPlan(dataset, feed, setting, options, code, skipped.setdefault).jobs(rows)
+        jobs += BoardPlan(dataset, feed, setting, options, code, skip).jobs(rows)
+    lines = [f"Skipping {', '.join(sorted(what))} {why}" for why, what in skipped.items()]
     if not jobs:
-        raise InputError("\n  ".join(["Nothing can run.", *skipped]))
-    for reason in skipped:
-        say(f"Skipping {reason}")
+        raise InputError("\n  ".join(["Nothing can run.", *lines]))
+    for line in lines:
+        say(line)
     return jobs
 
 
@@ -59,7 +65,8 @@ class BoardPlan:
     setting: AnySetting
     options: Options
     code: Mapping[str, str]
-    skip: Callable[[str], Any]
+    skip: Callable[[str, str], None]
+    """Takes what is skipped, and where and why."""
 
     def jobs(self, rows: list[Variant]) -> Iterator[RunJob]:
         dataset, setting, options = self.dataset, self.setting, self.options
@@ -67,7 +74,7 @@ class BoardPlan:
         try:
             split = setting.split(dataset.card, options.split)
         except Inapplicable as reason:
-            self.skip(f"{where}: {reason}")
+            self.skip(setting.name, f"on {dataset.card.name}: {reason}")
             return
         board = Board(
             setting=setting.name,
@@ -83,13 +90,14 @@ class BoardPlan:
             try:
                 task, key = setting.pose(dataset, split, source, target, seed)
             except Inapplicable as reason:
-                self.skip(f"{where} {source}→{target}: {reason}")
+                self.skip(f"{source}→{target}", f"on {where}: {reason}")
                 continue
-            its_stores = {role: stores[task[role].domain] for role in ROLES}
+            its_stores = {name: stores[name] for name in (source, target)}
             paths = fingerprint("\0".join(key.paths))
             for row in rows:
-                if obstacle := row.method.obstacle(task, options.track):
-                    self.skip(f"{row.method.name} on {where}: {obstacle}.")
+                memory = row.memory(task, self.feed.width)
+                if obstacle := row.method.obstacle(task, options.track) or self._too_big(row, task):
+                    self.skip(row.method.name, f"on {where}: {obstacle}.")
                     continue
                 run = Run(
                     board=board,
@@ -107,7 +115,20 @@ class BoardPlan:
                     paths=paths,
                     code=self.code[row.method.name],
                 )
-                yield RunJob(run, row, setting, task, key, self.feed, its_stores, options.eager)
+                yield RunJob(
+                    run, row, setting, task, key, self.feed, its_stores, options.eager, memory
+                )
+
+    def _too_big(self, row: Variant, task: Task) -> str | None:
+        needed, usable = row.memory(task, self.feed.width), usable_memory()
+        if needed <= usable:
+            return None
+        obstacle = f"it needs {needed / 1e9:,.0f} GB of memory, and may take {usable / 1e9:,.0f}"
+        for most in (4000, 2000, 1000) if "subsample" in row.config else ():
+            smaller = replace(row, config=row.config | {"subsample": most})
+            if smaller.memory(task, self.feed.width) <= usable:
+                return f"{obstacle}. This variant fits: --set {row.method.name}.subsample={most}"
+        return obstacle
 
     def _pairs(self) -> list[tuple[str, str]]:
         every = combinations if self.setting.symmetric else permutations

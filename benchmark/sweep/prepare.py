@@ -35,11 +35,7 @@ class ShardJob:
 
 
 def missing_shards(runs: Sequence[RunJob]) -> list[ShardJob]:
-    stores = {
-        (job.feed, job.task[role].domain): store
-        for job in runs
-        for role, store in job.stores.items()
-    }
+    stores = {(job.feed, domain): store for job in runs for domain, store in job.stores.items()}
     return [ShardJob(*what, shard) for what, store in stores.items() for shard in store.missing()]
 
 

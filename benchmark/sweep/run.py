@@ -24,15 +24,25 @@ from benchmark.sweep.feeds import Feed
 from benchmark.sweep.hardware import device_name, local_device, threads
 from benchmark.sweep.variants import Variant
 from datamodules.cache import Store
+from datamodules.inputs import Inputs
 from datamodules.module import Chunk, TaskDataModule
 from datamodules.settings import AnySetting
-from datamodules.task import ROLES, AnswerKey, Role, Task
+from datamodules.task import ROLES, AnswerKey, Side, Task
 from methods import Method, Predictions
 
 Report = Callable[[float], None]
 """Takes the share of a job that is done."""
 
-LIBRARIES = ("shiftbench", "torch", "pytorch-lightning", "timm", "numpy", "pillow")
+LIBRARIES = (
+    "shiftbench",
+    "torch",
+    "pytorch-lightning",
+    "timm",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pillow",
+)
 
 
 @dataclass(frozen=True)
@@ -45,23 +55,32 @@ class RunJob:
     task: Task
     key: AnswerKey
     feed: Feed
-    stores: Mapping[Role, Store]
+    stores: Mapping[str, Store]
+    """By domain."""
     eager: bool
+    memory: int
+    """The bytes that the method expects to need."""
 
     def __str__(self) -> str:
         return str(self.run)
 
+    def inputs(self, side: Side) -> Inputs:
+        return self.feed.inputs(self.stores[side.domain], side.images)
+
     def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
         """The record, and the content of `predictions.csv`."""
         start, cpu_start = time.perf_counter(), time.process_time()
-        inputs = {r: self.feed.inputs(self.stores[r], self.task[r].images) for r in ROLES}
-        encoder = self.feed.encoder(inputs["source"])
-        pace = Pace(report)
+        tasks = [self.task] if self.variant.method.two_way else self.task.each_way()
+        pace, parts = Pace(report, len(tasks)), []
         # With one thread, sums have one order and so scores do not depend on --jobs.
         with threads(1 if self.run.board.track == "frozen" else torch.get_num_threads()):
-            seed_everything(self.run.seed, verbose=False)
-            method = self.variant.build(self.task, encoder, self.eager)
-            predictions = fit_predict(method, self.setting(self.task, inputs, self.run.seed), pace)
+            for task in tasks:
+                inputs = {role: self.inputs(task[role]) for role in ROLES}
+                encoder = self.feed.encoder()
+                seed_everything(self.run.seed, verbose=False)
+                method = self.variant.build(task, encoder, self.eager)
+                parts.append(fit_predict(method, self.setting(task, inputs, self.run.seed), pace))
+        predictions = Predictions.join(parts)
         marks = score(predictions, self.key)
         execution = Execution(
             finished=datetime.now(UTC).replace(microsecond=0),
@@ -73,7 +92,13 @@ class RunJob:
             captured=method.captured,
             libraries=_libraries(),
         )
-        record = Record(run=self.run, scores=marks.scores, counts=marks.counts, execution=execution)
+        record = Record(
+            run=self.run,
+            scores=marks.scores,
+            counts=marks.counts,
+            execution=execution,
+            details=method.details,
+        )
         return record, _by_image(predictions, self.key)
 
 
@@ -100,8 +125,9 @@ def fit_predict(method: Method, data: TaskDataModule, *callbacks: Callback) -> P
 class Pace(Callback):
     """Reports progress, and times the steps that follow the first chunk."""
 
-    def __init__(self, report: Report) -> None:
-        self.report = report
+    def __init__(self, report: Report, fits: int) -> None:
+        self.report, self.fits = report, fits
+        self.fit = -1
         self.steps = 0
         self.start = 0.0
         self.ms_per_step: float | None = None
@@ -110,11 +136,11 @@ class Pace(Callback):
         self, trainer: Trainer, method: LightningModule, outputs: Any, chunk: Chunk, index: int
     ) -> None:
         if index == 0:
-            self.start = time.perf_counter()
+            self.fit, self.steps, self.start = self.fit + 1, 0, time.perf_counter()
         else:
             self.steps += len(chunk.steps)
             self.ms_per_step = round(1000 * (time.perf_counter() - self.start) / self.steps, 3)
-        self.report((index + 1) / trainer.num_training_batches)
+        self.report((self.fit + (index + 1) / trainer.num_training_batches) / self.fits)
 
 
 def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
@@ -123,7 +149,7 @@ def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
         "path": key.paths,
         "label": np.where(rejected, "unknown", np.array(key.classes)[predictions.labels.numpy()]),
         "confidence": predictions.confidence.float().numpy(),
-        "unknown_score": predictions.unknown_score.numpy(),
+        "unknown_score": predictions.unknown_score.float().numpy(),
         "rejected": rejected,
     }
     return pd.DataFrame(columns).sort_values("path")

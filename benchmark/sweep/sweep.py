@@ -10,7 +10,7 @@ from benchmark.options import Options
 from benchmark.results.records import Record
 from benchmark.results.render import show
 from benchmark.results.runs_folder import RunsFolder
-from benchmark.sweep.hardware import slots
+from benchmark.sweep.hardware import slots, usable_memory
 from benchmark.sweep.plan import plan
 from benchmark.sweep.prepare import missing_shards, prepare
 from benchmark.sweep.progress import watch
@@ -18,6 +18,9 @@ from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.datasets.feature_file import FeatureFile
 from datamodules.errors import InputError
+
+WORKER_BYTES = 10**9
+"""What a worker takes before it has any data."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ def _execute(
     shards = missing_shards(jobs)
     finetune = options.track == "finetune"
     failures = []
-    places = [] if options.debug else slots(options.jobs, finetune, max(len(jobs), len(shards)))
+    fitting = usable_memory() // (WORKER_BYTES + max((job.memory for job in jobs), default=0))
+    most = min(fitting, max(len(jobs), len(shards)))
+    places = [] if options.debug else slots(options.jobs, finetune, most)
     with Pool(places) as pool:
         prepare(shards, pool, console)
         FeatureFile.forget()

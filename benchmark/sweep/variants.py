@@ -35,6 +35,10 @@ class Variant:
     def resolved(self) -> dict[str, Any]:
         return to_jsonable_python((asdict(self.recipe) if self.recipe else {}) | self.config)
 
+    def memory(self, task: Task, width: int) -> int:
+        config = self.method.Config(**self.config)
+        return max(self.method.memory(way, config, width) for way in task.each_way())
+
     def build(self, task: Task, encoder: Encoder, eager: bool = False) -> Method:
         method = self.method
         if issubclass(method, GradientMethod):
@@ -90,8 +94,9 @@ def _grid(
         if owner == method:
             kind = choose(f"option of {method} called", option, types)
             adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+            given = [None if str(value).lower() == "none" else value for value in values]
             try:
-                grid[option] = list(dict.fromkeys(map(adapter.validate_python, values)))
+                grid[option] = list(dict.fromkeys(map(adapter.validate_python, given)))
             except ValidationError as error:
                 fault = error.errors()[0]
                 raise InputError(f"--set {key}={fault['input']}: {fault['msg']}.") from None

@@ -13,7 +13,7 @@ from datamodules.datasets.lists import read_text
 from datamodules.errors import InputError
 from datamodules.names import Names
 
-FORMAT = "Its first line must name the columns name, wnid and, if you like, known."
+FORMAT = "Its header must name the columns name, wnid and, if you like, known."
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,15 @@ class ClassTable:
 
 
 def read_class_table(file: Path, classes: Sequence[str]) -> ClassTable:
-    text = read_text(file).lstrip()
-    try:
-        delimiter = csv.Sniffer().sniff(text.partition("\n")[0], ",;\t|").delimiter
-    except csv.Error:
-        raise InputError(f"Cannot read {file}. {FORMAT}") from None
-    lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    text = read_text(file)
+    # The header tells the separator, and any lines of title above it are passed over.
+    start = re.search(r"(?im)^(?=.*\bname\b)(?=.*\bwnid\b).*?([,;\t|])", text)
+    if start is None:
+        raise InputError(f"Cannot read {file}. {FORMAT}")
+    lines = csv.reader(
+        io.StringIO(text[start.start() :]), delimiter=start[1], skipinitialspace=True
+    )
+    above = text.count("\n", 0, start.start())
     header = [cell.strip().lower() for cell in next(lines)]
     if not {"name", "wnid"} <= set(header):
         raise InputError(f"Cannot read {file}. {FORMAT}")
@@ -37,9 +40,9 @@ def read_class_table(file: Path, classes: Sequence[str]) -> ClassTable:
     table, names = ClassTable({}, {}), Names(classes)
     for line in lines:
         row = dict.fromkeys(header, "") | dict(zip(header, map(str.strip, line), strict=False))
-        if not any(row.values()):
+        if not (row["name"] or row["wnid"]):
             continue
-        where = f"{file}, line {lines.line_num}"
+        where = f"{file}, line {above + lines.line_num}"
         name, wnid = names.find(row["name"]), row["wnid"].lower()
         if name is None:
             raise InputError(f"{where}: no domain has the class {row['name']!r}.")

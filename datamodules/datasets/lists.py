@@ -22,7 +22,10 @@ def find_lists(folder: Path) -> list[Path]:
 
     files = sorted([*folder.glob("*"), *folder.glob("image_list/*")])
     texts = [f for f in files if f.suffix.lower() == ".txt" and not stray(f.name) and f.is_file()]
-    return list(filter(is_list, texts))
+    lists = list(filter(is_list, texts))
+    if lists and (empty := [file for file in texts if not file.stat().st_size]):
+        raise InputError(f"{empty[0]} is empty, beside other lists. Write it again or remove it.")
+    return lists
 
 
 def read_text(file: Path) -> str:

@@ -10,7 +10,7 @@ from datamodules.datasets.dataset import Dataset
 from datamodules.errors import Inapplicable
 from datamodules.settings.base import Setting, answer_key, generator, grant
 from datamodules.splits import WeakSplit, read_split
-from datamodules.task import UNKNOWN, AnswerKey, Task
+from datamodules.task import ROLES, UNKNOWN, AnswerKey, Task
 
 
 class Weak(Setting[WeakSplit]):
@@ -55,5 +55,5 @@ class Weak(Setting[WeakSplit]):
             labels = grant(truth, quotas | {UNKNOWN: split.unknown_labels}, classes, seed)
             truths.append(truth)
             sides.append(replace(truth, labels=labels))
-        task = Task(classes, sides[0], sides[1])
+        task = Task(classes, sides[0], sides[1], scored=ROLES)
         return task, answer_key(dataset, task, *truths)

@@ -31,8 +31,6 @@ class GradientMethod(Method):
     """The domains that a batch is drawn from."""
     joint_pass: ClassVar[bool] = False
     """Pass both domains through the encoder as one batch, so that BatchNorm mixes them."""
-    source_unknowns: ClassVar[bool] = False
-    """Whether `losses` can use source images that are labelled `UNKNOWN`."""
     capturable: ClassVar[bool] = False
     """Whether the step may be replayed as a CUDA graph: it has static shapes, never reads a
     tensor's value in Python, and keeps what changes in parameters and buffers, written in place.

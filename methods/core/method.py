@@ -31,6 +31,10 @@ class Method(LightningModule, ABC):
     """Raise it with any change that alters results: it retires the committed records."""
     designed_for: ClassVar[tuple[str, ...]] = ()
     """The settings in which the method runs without being asked for by name."""
+    source_unknowns: ClassVar[bool] = False
+    """Whether the method is shown the source images that are labelled `UNKNOWN`."""
+    two_way: ClassVar[bool] = False
+    """Whether it predicts the source too. If not, a task that scores both is run once each way."""
 
     @dataclass(frozen=True)
     class Config:
@@ -52,11 +56,18 @@ class Method(LightningModule, ABC):
         self.task = task
         self.encoder = encoder
         self.config = config or self.Config()
+        self.details: dict[str, str] = {}
+        """Choices that the task decided, such as the final classifier. The record keeps them."""
 
     @classmethod
     def obstacle(cls, task: Task, track: Track) -> str | None:
         """Why the method cannot run on a task, if it cannot. The sweep then skips it."""
         return None
+
+    @classmethod
+    def memory(cls, task: Task, config: Config, width: int) -> int:
+        """The most bytes that a run needs, if they can be told in advance."""
+        return 0
 
     @abstractmethod
     def samplings(self) -> Sequence[Sampling]:

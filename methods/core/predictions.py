@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 
@@ -15,7 +16,7 @@ class Predictions:
     labels: Tensor
     """The likeliest of the task's classes, even for a rejected image."""
     confidence: Tensor
-    """The probability of that class."""
+    """In that class, from 0 to 1. It is not calibrated."""
     unknown_score: Tensor
     """Higher for an image that is likelier to be unknown."""
     rejected: Tensor
@@ -25,6 +26,29 @@ class Predictions:
     def from_logits(cls, logits: Tensor, unknown_score: Tensor, rejected: Tensor) -> Self:
         """Take the class and the confidence from [N, K] logits."""
         return cls(logits.argmax(1), logits.softmax(1).amax(1), unknown_score, rejected)
+
+    @classmethod
+    def of(
+        cls, labels: ArrayLike, confidence: ArrayLike, unknown_score: ArrayLike, rejected: ArrayLike
+    ) -> Self:
+        """From NumPy's arrays."""
+        return cls(*map(torch.tensor, (labels, confidence, unknown_score, rejected)))
+
+    @classmethod
+    def from_scores(cls, scores: ArrayLike, unknown: ArrayLike) -> Self:
+        """From [N, K] scores, and the [N] scores of one more class that stands for unknown."""
+        known = torch.as_tensor(scores)
+        lead = torch.as_tensor(unknown) - known.amax(1)
+        return cls.from_logits(known, lead, lead > 0)
+
+    @classmethod
+    def blank(cls, images: int) -> Self:
+        kinds = torch.int64, torch.float64, torch.float64, torch.bool
+        return cls(*(torch.zeros(images, dtype=kind) for kind in kinds))
+
+    def fill(self, rows: Tensor, part: Self) -> None:
+        for column, values in zip(self.columns(), part.columns(), strict=True):
+            column[rows] = values.to(column)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -19,9 +19,9 @@ from methods.core.method import Method
 
 @cache
 def registered() -> dict[str, type[Method]]:
-    """The methods that are defined by the files of the `methods` folder, by name."""
-    files = pkgutil.iter_modules([str(Path(__file__).parents[1])])
-    modules = [importlib.import_module(f"methods.{file.name}") for file in files if not file.ispkg]
+    """The methods that are defined anywhere in the `methods` package, by name."""
+    files = pkgutil.walk_packages([str(Path(__file__).parents[1])], "methods.")
+    modules = [importlib.import_module(file.name) for file in files]
     found = [method for module in modules for method in _defined_in(module).values()]
     return {method.name: method for method in found if not inspect.isabstract(method)}
 

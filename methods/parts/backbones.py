@@ -49,6 +49,14 @@ class BackboneSpec:
             raise InputError(f"The name of {file} must end in .safetensors.")
         return cls(tag, file.resolve(), f"sha256:{checksum}")
 
+    @property
+    def width(self) -> int:
+        """Of its features. No weights are loaded to find it."""
+        with torch.device("meta"):
+            if self.tag == SMALL_CNN:
+                return _small_cnn()[1]
+            return cast(int, timm.create_model(self.tag, num_classes=0).head_hidden_size)
+
     def view(self, finetune: bool) -> View:
         """The papers' 256-pixel squash and 224 crop. Frozen transformers get UniOOD's input."""
         if self.tag == SMALL_CNN:

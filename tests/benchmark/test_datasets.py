@@ -40,7 +40,7 @@ def test_source_only_runs_in_five_settings_on_office31(real, tmp_path, capsys):
     assert results.groupby("setting").size().to_dict() == dict.fromkeys(
         ["closed", "partial", "open", "universal"], 6
     ) | {"weak": 3}
-    assert "Skipping office31 open-domain" in capsys.readouterr().err
+    assert "Skipping open-domain on office31" in capsys.readouterr().err
 
 
 def test_animals_od_is_an_open_domain_task(real, tmp_path):

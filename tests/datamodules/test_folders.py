@@ -156,6 +156,13 @@ def test_lists_give_the_same_dataset_as_the_folders(own, form):
     assert (read(own).card.classes, content(read(own))) == (CLASSES, content(clean))
 
 
+def test_a_list_that_was_left_empty_is_not_passed_over(own):
+    write_lists(own, "{} {}\n".format)
+    (own / "art.txt").write_text("")
+    with pytest.raises(InputError, match=r"art\.txt is empty"):
+        read(own)
+
+
 def test_lists_of_a_flat_folder_keep_their_numbers_in_order(tmp_path):
     plant(tmp_path, [f"images/{i}.jpg" for i in range(24)])
     for domain, start in (("a", 0), ("b", 12)):
@@ -187,6 +194,7 @@ TABLE = "name,wnid,known\nback_pack,n02769748,1\ncafé mug,n03063599,1\nzebra,n0
     "text",
     [
         TABLE,
+        "My classes\n\n" + TABLE,
         "\ufeff" + TABLE.replace(",", ";").replace("\n", "\r\n") + ";;\r\n",
         TABLE.replace(",", ", ").title().replace(" 1", " TRUE").replace(" 0", " no"),
     ],

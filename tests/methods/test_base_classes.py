@@ -11,6 +11,7 @@ from torch import nn
 from benchmark.sweep.run import fit_predict
 from datamodules.module import TaskDataModule
 from methods import UNLABELLED, CosineHead, Predictions, Recipe, Solver, entropy, reject_by_entropy
+from methods.parts.linear import class_means, distances
 from methods.source_only import SourceOnly
 from tests.toys import toy_problem, toy_task
 
@@ -101,19 +102,17 @@ def test_a_solver_can_learn_from_and_predict_both_domains():
     """CDA: each domain labels classes that the other does not."""
 
     class Prototypes(Solver):
-        def solve(self, source, target):
-            labels = torch.tensor(np.r_[self.task.source.labels, self.task.target.labels])
-            features = torch.cat([source, target])
-            self.means = torch.stack([features[labels == c].mean(0) for c in range(6)])
+        two_way = True
 
-        def decide(self, features, role):
-            return reject_by_entropy(-torch.cdist(features, self.means))
+        def solve(self, source, target):
+            _, means = class_means((source + target).labelled)
+            return reject_by_entropy(-torch.tensor(distances((source + target).features, means)))
 
     data, encoder = toy_problem(source=60, target=60)
     truth = np.arange(60) % 6
     granted = np.arange(60) < 30
     labels = [np.where(granted & (truth % 2 == parity), truth, UNLABELLED) for parity in (1, 0)]
-    task = toy_task(*labels)
+    task = replace(toy_task(*labels), scored=("source", "target"))
     predictions = fit_predict(Prototypes(task, encoder), TaskDataModule(task, data.inputs))
     expected = np.r_[truth[task.source.unlabelled], truth[task.target.unlabelled]]
     assert (predictions.labels.numpy() == expected).mean() > 0.9

@@ -45,7 +45,7 @@ def test_permuting_the_targets_labels_changes_no_prediction(method, track, relab
     monkeypatch.setattr(locating, "digits_folder", lambda: relabelled)
     [(permuted, after)] = run(method, track)
     pd.testing.assert_frame_equal(before, after, check_exact=True)
-    assert honest.scores.oscr > 25 > permuted.scores.oscr  # The labels did matter to the scorer.
+    assert honest.scores.oscr > 2 * permuted.scores.oscr  # The labels did matter to the scorer.
 
 
 @pytest.mark.parametrize(("method", "track"), CASES)
@@ -55,3 +55,12 @@ def test_the_same_seed_gives_the_same_predictions(method, track):
     pd.testing.assert_frame_equal(first, again, check_exact=True)
     if issubclass(registered()[method], GradientMethod):
         assert not first.equals(other)
+
+
+@pytest.mark.parametrize("method", registered())
+def test_every_method_runs_wherever_it_does_not_refuse(method):
+    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 100}
+    records = [record for record, _ in run_here(setting="all", method=method, **options)]
+    assert len(records) >= 5
+    for record in records:
+        assert sum(record.counts.closest) > 0.25 * sum(record.counts.images), record.run

@@ -1,0 +1,1 @@
+"""Classic baselines: a linear map of the features, and then a classifier."""

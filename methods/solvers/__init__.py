@@ -1,0 +1,1 @@
+"""Open-set systems that work on whole feature matrices."""

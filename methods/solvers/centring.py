@@ -1,0 +1,59 @@
+"""The part of CDA's gain that needs no learnt map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveFloat, PositiveInt
+from sklearn.linear_model import LogisticRegression
+
+from methods import UNKNOWN, Predictions, Samples, Solver
+from methods.core.samples import Floats
+from methods.parts.linear import principal_axes, unit_rows
+
+
+class Centring(Solver):
+    """Centre each domain, and fit one logistic regression to the labels of both.
+
+    This is `cda` without its maps, and so its control.
+    """
+
+    designed_for = ("weak",)
+    two_way = True
+    source_unknowns = True
+
+    @dataclass(frozen=True)
+    class Config(Solver.Config):
+        components: PositiveInt = 64
+        """Of a PCA over both domains."""
+        cost: PositiveFloat = 100.0
+        """The logistic regression's C."""
+
+    config: Config
+
+    @classmethod
+    def numbers(cls, source: int, target: int, width: int) -> int:
+        return 4 * min(width, source + target) ** 2
+
+    def solve(self, source: Samples, target: Samples) -> Predictions:
+        both = source + target
+        centred = [unit_rows(d.features) for d in (source, target)]
+        pooled = unit_rows(np.vstack([x - x.mean(0) for x in centred]))
+        _, axes = principal_axes(pooled, self.config.components)
+        both = self.align(both.having(pooled @ axes), np.arange(len(both)) >= len(source))
+        scores = self.probabilities(both)
+        return Predictions.from_scores(
+            np.log(scores[:, :-1] + 1e-30), np.log(scores[:, -1] + 1e-30)
+        )
+
+    def align(self, both: Samples, in_target: NDArray[np.bool_]) -> Samples:
+        return both
+
+    def probabilities(self, both: Samples) -> Floats:
+        """[N, K + 1] for every image, from the labelled ones. The last column is unknown."""
+        train, classes = both.labelled, len(self.task.classes)
+        model = LogisticRegression(C=self.config.cost, max_iter=1000)
+        model.fit(train.features, np.where(train.labels == UNKNOWN, classes, train.labels))
+        probabilities = np.zeros((len(both), classes + 1))
+        probabilities[:, model.classes_] = model.predict_proba(both.features)
+        return probabilities

@@ -1,0 +1,54 @@
+"""What the measurements share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from benchmark.options import Options
+from benchmark.sweep.plan import plan
+from benchmark.sweep.prepare import missing_shards
+from benchmark.sweep.run import RunJob
+from datamodules.task import ROLES
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Timing:
+    work: str
+    unit: str
+    ours: float
+    baseline: float | None = None
+    check: str = ""
+    """Evidence that both did the same work."""
+
+    def __str__(self) -> str:
+        baseline = (
+            f"{self.baseline:.3g} | {self.baseline / self.ours:.1f}×" if self.baseline else "– | –"
+        )
+        return f"| {self.work} | {self.unit} | {self.ours:.3g} | {baseline} | {self.check} |"
+
+
+def timed(work: Callable[[], T], clock: Callable[[], float] = time.perf_counter) -> tuple[float, T]:
+    start = clock()
+    result = work()
+    return clock() - start, result
+
+
+def ready_jobs(method: str, **options: Any) -> list[RunJob]:
+    """Runs on Office-31, with their inputs in the cache."""
+    jobs = plan(Options.parse(dataset="office31", method=method, **options), print)
+    for shard in missing_shards(jobs):
+        shard(ignore)
+    return jobs
+
+
+def ignore(share: float) -> None:
+    pass
+
+
+def features(job: RunJob) -> list[NDArray[Any]]:
+    return [job.stores[job.task[role].domain].read(job.task[role].images) for role in ROLES]
