@@ -17,6 +17,8 @@ from datamodules.images import BrokenImages
 SETTLED_NS = 2_000_000_000
 """A file that is younger than this could change again within one tick of its file system."""
 BLOCK = 4096
+READERS = 16
+"""Threads that wait for the disk, which is slower than the hash."""
 
 
 def file_digests(folder: Path, paths: Sequence[str]) -> Digests:
@@ -34,7 +36,7 @@ def file_digests(folder: Path, paths: Sequence[str]) -> Digests:
             with open(files[i], "rb", buffering=0) as file:  # noqa: PTH123
                 digests[i] = digest(file.read())
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(READERS) as pool:
         list(pool.map(fill, range(0, len(new), BLOCK)))
     if settled[new].any():
         kept = np.stack([stamps, digests])[:, settled]

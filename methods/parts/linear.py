@@ -1,6 +1,7 @@
 """Linear algebra on feature matrices, whose rows are images."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import linalg
 
@@ -8,6 +9,7 @@ from datamodules.task import Ints
 from methods.core.samples import Floats, Samples
 
 TINY = 1e-12
+KRYLOV_SIZE = 200
 
 
 def unit_rows(x: Floats) -> Floats:
@@ -28,11 +30,9 @@ def distances_from_products(products: Floats, rows: Floats, columns: Floats) -> 
     return np.sqrt((rows[:, None] - 2 * products + columns).clip(min=0))
 
 
-def smallest(values: Floats, count: int) -> Ints:
-    """[N, count] The columns of each row's smallest values, smallest first."""
-    count = min(count, values.shape[1])
-    columns = values.argpartition(count - 1, axis=1)[:, :count]
-    return np.take_along_axis(columns, np.take_along_axis(values, columns, 1).argsort(1), 1)
+def smallest(values: Floats, count: int, largest: bool = False) -> Ints:
+    """[N, count] The columns of each row's smallest values, or largest, the most extreme first."""
+    return torch.from_numpy(values).topk(min(count, values.shape[1]), largest=largest)[1].numpy()
 
 
 def standardise(domain: Samples) -> Samples:
@@ -41,31 +41,44 @@ def standardise(domain: Samples) -> Samples:
     The sum is of absolute values. That changes nothing for histograms or ResNet features, and keeps
     signed ones, whose plain sum may be near zero, from blowing up or flipping.
     """
-    x = domain.features / np.abs(domain.features).sum(1, keepdims=True).clip(min=TINY)
+    x = np.abs(domain.features)
+    np.multiply(domain.features, 1 / x.sum(1, keepdims=True).clip(min=TINY), out=x)
     x -= x.mean(0)
     deviations = np.sqrt(squared_lengths(x.T) / max(1, len(x) - 1))
-    x /= np.where(deviations > TINY, deviations, np.inf)
+    x *= 1 / np.where(deviations > TINY, deviations, np.inf)
     return domain.having(x)
 
 
 def principal_axes(x: Floats, count: int | None = None) -> tuple[Floats, Floats]:
     """The largest variances, [k], and their orthonormal axes, [D, k], up to the rank of x.
 
-    They come from whichever of the covariance and the Gram matrix is smaller.
+    They come from whichever of the covariance and the Gram matrix is smaller. If that is still far
+    larger than `count`, they are sought within a Krylov subspace, and so are approximate.
     """
-    centred = x - x.mean(0)
-    wide = len(x) < x.shape[1]
+    if count and min(x.shape) > (depth := max(3, KRYLOV_SIZE // count)) * count:
+        basis, projected = _krylov(np.subtract(x, x.mean(0), dtype=np.float32), count, depth)
+        variances, axes = principal_axes(projected)
+        return variances[:count], basis @ axes[:, :count]
+    centred, wide = x - x.mean(0), len(x) < x.shape[1]
     scatter = centred @ centred.T if wide else centred.T @ centred
-    size = len(scatter)
-    if count is None or 4 * count > size:
-        values, vectors = linalg.eigh(scatter, driver="evd", overwrite_a=True, check_finite=False)
-    else:
-        wanted = (size - count, size - 1)
-        values, vectors = linalg.eigh(scatter, subset_by_index=wanted, check_finite=False)
+    values, vectors = linalg.eigh(scatter, driver="evd", overwrite_a=True, check_finite=False)
     kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1][:count]
     values, vectors = values[kept], vectors[:, kept]
     axes = centred.T @ (vectors / np.sqrt(values)) if wide else vectors
     return values / max(1, len(x) - 1), axes
+
+
+def _krylov(x: NDArray[np.float32], count: int, depth: int) -> tuple[Floats, Floats]:
+    """An orthonormal basis of block Lanczos on xᵀx (Musco and Musco, 2015), and x in that basis."""
+    images = [np.random.default_rng(0).standard_normal((len(x), count), np.float32)]
+    basis = np.empty((x.shape[1], 0), np.float32)
+    for _ in range(depth):
+        # A QR of the whole keeps the new block orthogonal even where x has no rank left.
+        whole = np.hstack([basis, (images[-1].T @ x).T])
+        block = linalg.qr(whole, mode="economic", check_finite=False)[0][:, -count:]
+        basis = np.hstack([basis, block])
+        images.append(x @ block)
+    return basis.astype(np.float64), np.hstack(images[1:], dtype=np.float64)
 
 
 def class_means(samples: Samples) -> tuple[Ints, Floats]:

@@ -13,7 +13,7 @@ from datamodules.task import Ints
 from methods import Predictions, Samples, Solver
 from methods.core.samples import Floats
 from methods.parts.classifiers import fit_svm, open_set_neighbour
-from methods.parts.linear import TINY, distances_from_products, mean_difference, smallest
+from methods.parts.linear import TINY, distances_from_products, mean_difference, smallest, squared_lengths
 
 
 class Daod(Solver):
@@ -60,13 +60,18 @@ class Daod(Solver):
         config, unknown = self.config, len(self.task.classes)
         train = source.known + target.known
         pooled, n = (train + target).features, len(train)
-        products = pooled @ pooled.T
-        lengths = products.diagonal()
+        lengths = np.sqrt(squared_lengths(pooled)).clip(min=TINY)
+        pooled /= lengths[:, None]
+        cosines = pooled @ pooled.T
 
-        apart = distances_from_products(products[n:, :n], lengths[n:], lengths[:n])
+        # The first labels and the estimate of μ are made from the features at their own lengths.
+        crossed = cosines[n:, :n] * lengths[n:, None] * lengths[:n]
+        apart = distances_from_products(crossed, lengths[n:] ** 2, lengths[:n] ** 2)
         first = open_set_neighbour(apart, train.labels, config.threshold)
         labels = np.where(first.rejected, unknown, first.labels)
-        scores_under = regression(products, train.labels, unknown, config)
+        products = cosines * np.outer(lengths, lengths) if config.mu is None else np.empty(0)
+
+        scores_under = regression(cosines, train.labels, unknown, config)
         for _ in range(config.rounds):
             mu = (
                 estimate_mu(products, train.labels, labels, unknown)
@@ -81,20 +86,16 @@ class Daod(Solver):
 
 
 def regression(
-    products: Floats, labels: Ints, unknown: int, config: Daod.Config
+    cosines: Floats, labels: Ints, unknown: int, config: Daod.Config
 ) -> Callable[[Floats], Floats]:
     """The function from U to the [N, C + 1] scores F = K·[B + λ·M·K]⁻¹·R, where M = UUᵀ/‖UUᵀ‖.
 
     B = (E − Ẽ + ρL)·K + σI is the same in every round, so it is factorised once, and M enters by
-    the Woodbury identity.
+    the Woodbury identity. The [N, N] cosines are overwritten with K.
     """
-    size, n = len(products), len(labels)
-    inverse_lengths = 1 / np.sqrt(products.diagonal()).clip(min=TINY)
-    kernel = products * inverse_lengths
-    kernel *= inverse_lengths[:, None]
-    graph = laplacian(kernel, config.neighbours)
-    kernel -= 1
-    np.exp(kernel, out=kernel)
+    size, n = len(cosines), len(labels)
+    graph = laplacian(cosines, config.neighbours)
+    kernel = np.exp(np.subtract(cosines, 1, out=cosines), out=cosines)
 
     on_source, on_target = max(n, size - n) / n, config.alpha * max(n, size - n) / (size - n)
     weights = np.r_[np.full(n, (1 - config.gamma) * on_source), np.full(size - n, on_target)]
@@ -126,7 +127,7 @@ def regression(
 def laplacian(cosines: Floats, neighbours: int) -> sparse.csr_array:
     """I − D^−½·W·D^−½, where W links each image to itself and to its most similar others."""
     size = len(cosines)
-    columns = smallest(-cosines, neighbours + 1)
+    columns = smallest(cosines, neighbours + 1, largest=True)
     # Signed features can have a negative cosine even to a neighbour.
     values = np.take_along_axis(cosines, columns, 1).clip(min=0)
     starts = np.arange(size + 1) * columns.shape[1]

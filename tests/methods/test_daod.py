@@ -6,6 +6,7 @@ from sklearn.svm import SVC
 from methods import UNLABELLED, Samples
 from methods.parts.classifiers import classify
 from methods.parts.encoders import Encoder
+from methods.parts.linear import unit_rows
 from methods.solvers.daod import Daod, estimate_mu, mmd_factor, regression
 from speed import direct
 from tests.toys import blobs, run_here, toy_task
@@ -28,12 +29,12 @@ def test_the_low_rank_route_equals_a_dense_solve(mu, target_classes):
 
 def test_with_no_known_target_image_there_is_nothing_to_align():
     pooled = blobs(30, 3)
-    labels, products = pooled.labels[:20], pooled.features @ pooled.features.T
+    labels, products = pooled.labels[:20], unit_rows(pooled.features) @ unit_rows(pooled.features).T
     nothing = mmd_factor(
         labels, np.full(10, 3), 3, estimate_mu(products, labels, np.full(10, 3), 3)
     )
     something = mmd_factor(labels, pooled.labels[20:], 3, 0.5)
-    unaligned = regression(products, labels, 3, Daod.Config(alignment=0))(something)
+    unaligned = regression(products.copy(), labels, 3, Daod.Config(alignment=0))(something)
     assert np.array_equal(regression(products, labels, 3, Daod.Config())(nothing), unaligned)
 
 

@@ -44,6 +44,17 @@ def test_principal_axes_equal_scikit_learns(size, count):
     assert same_up_to_signs(axes, PCA(count).fit(x).components_.T)
 
 
+@pytest.mark.parametrize("rank", [10, 500])
+@pytest.mark.parametrize("count", [20, 80])
+def test_approximate_axes_hold_nearly_all_the_variance_of_exact_ones(rank, count):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, rank)) / np.arange(1, rank + 1) ** 0.5 @ rng.normal(size=(rank, 500))
+    _, axes = principal_axes(x, count)
+    assert np.allclose(axes.T @ axes, np.eye(min(rank, count)), atol=1e-4)
+    exact = PCA(count, svd_solver="full").fit(x).explained_variance_.sum()
+    assert (x @ axes).var(0, ddof=1).sum() > 0.999 * exact
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("terms", [1, 3], ids=["tca", "jda"])
 def test_transfer_components_solve_the_generalised_eigenproblem(size, terms):
