@@ -13,7 +13,7 @@ bench: $(READY)
 		$${DATASET:+--dataset "$$DATASET"} $${METHOD:+--method "$$METHOD"} $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

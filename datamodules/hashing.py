@@ -1,6 +1,7 @@
 """Names for content."""
 
 import hashlib
+from pathlib import Path
 
 
 def digest(content: bytes) -> int:
@@ -15,3 +16,8 @@ def fingerprint(*parts: str | bytes) -> str:
         content = part.encode(errors="surrogateescape") if isinstance(part, str) else part
         whole.update(hashlib.sha256(content).digest())
     return whole.hexdigest()[:16]
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return f"sha256:{hashlib.file_digest(content, 'sha256').hexdigest()}"

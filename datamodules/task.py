@@ -1,6 +1,7 @@
 """What a method is given, and what only the scorer is given."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -49,6 +50,8 @@ class Task:
     """How many classes, at the end of `classes`, have a name but no labelled image."""
     wnids: tuple[str, ...] = ()
     """Each class's WordNet 3.0 id, if there are new classes."""
+    graph: Path | None = None
+    """A file that relates the classes, if the dataset brings one."""
 
     def __getitem__(self, role: Role) -> Side:
         return self.source if role == "source" else self.target

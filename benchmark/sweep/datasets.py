@@ -54,9 +54,7 @@ def _from_images(place: Place, options: Options, say: Say) -> tuple[Dataset, Fee
     dataset = survey.dataset(partial(file_digests, place.folder))
     if options.track == "finetune":
         return dataset, pixel_feed(dataset, spec)
-    return dataset, ExtractedFeatures(
-        spec.tag, spec.weights, spec.width, place.folder, spec, spec.view(False)
-    )
+    return dataset, ExtractedFeatures(spec, spec.width, place.folder, spec.view(False))
 
 
 def _from_features(
@@ -78,7 +76,7 @@ def _from_features(
         survey = Survey.of_tree(tree_of(file.rows), file.file, card)
     dataset = _noticed(survey, say).dataset(file.digests)
     return dataset, GivenFeatures(
-        file.backbone, "given features", file.features.shape[1], file.file
+        BackboneSpec(file.backbone, None, "given features"), file.features.shape[1], file.file
     )
 
 

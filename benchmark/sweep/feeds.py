@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from datamodules.images import View, decode
 from datamodules.inputs import Features, Images, Inputs
 from datamodules.rows import Rows
 from datamodules.task import Ints
-from methods.parts.backbones import BackboneSpec, load_backbone
+from methods.parts.backbones import BackboneSpec, imagenet_head, load_backbone
 from methods.parts.encoders import Encoder
 
 PIXEL_CACHE_BYTES = 64 * 2**30
@@ -29,8 +30,7 @@ PIXEL_CACHE_BYTES = 64 * 2**30
 class Feed(ABC):
     """It is small, so that it can be sent to a worker. Its rows are in the cache."""
 
-    backbone: str
-    weights: str
+    spec: BackboneSpec
     width: int
     """Of the features that a method gets."""
 
@@ -57,7 +57,7 @@ class Feed(ABC):
         return Features(Rows.of(store.read, images))
 
     def encoder(self) -> Encoder:
-        return Encoder(self.width)
+        return Encoder(self.width, partial(imagenet_head, self.spec))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,6 @@ class GivenFeatures(Feed):
 @dataclass(frozen=True)
 class FromImages(Feed):
     folder: Path
-    spec: BackboneSpec
     view: View
 
     def pixels(self, paths: tuple[str, ...]) -> NDArray[np.uint8]:
@@ -86,7 +85,7 @@ class FromImages(Feed):
 class ExtractedFeatures(FromImages):
     @property
     def recipe(self) -> str:
-        return f"{self.backbone} {self.weights} {self.view}"
+        return f"{self.spec.tag} {self.spec.weights} {self.view}"
 
     def compute(self, paths: tuple[str, ...]) -> NDArray[np.float32]:
         images = Images(torch.from_numpy(self.pixels(paths)), self.view)
@@ -139,4 +138,4 @@ def pixel_feed(dataset: Dataset, spec: BackboneSpec) -> Pixels:
     view = spec.view(finetune=True)
     size = 3 * view.size**2 * sum(map(len, dataset.domains.values()))
     feed = Pixels if size <= PIXEL_CACHE_BYTES else UncachedPixels
-    return feed(spec.tag, spec.weights, spec.width, dataset.origin, spec, view, dataset.card.flip)
+    return feed(spec, spec.width, dataset.origin, view, dataset.card.flip)

@@ -48,7 +48,11 @@ def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
 
     for (dataset, feed), setting in product(datasets, references):
         scale = setting.frozen_scale * dataset.card.frozen_scale
-        rows = [row for each in references[setting] for row in variants(each, scale, options)]
+        rows = [
+            row
+            for each in references[setting]
+            for row in variants(each, dataset.card, scale, options)
+        ]
         jobs += BoardPlan(dataset, feed, setting, options, code, skip).jobs(rows)
     lines = [f"Skipping {', '.join(sorted(what))} {why}" for why, what in skipped.items()]
     if not jobs:
@@ -81,10 +85,12 @@ class BoardPlan:
             dataset=dataset.card.name,
             split=split.name,
             track=options.track,
-            backbone=self.feed.backbone,
+            backbone=self.feed.spec.tag,
             budget=budget_name(options),
         )
-        data = fingerprint(dataset.fingerprint(), repr(split), self.feed.weights, self.feed.recipe)
+        data = fingerprint(
+            dataset.fingerprint(), repr(split), self.feed.spec.weights, self.feed.recipe
+        )
         stores = {name: self.feed.store(domain) for name, domain in dataset.domains.items()}
         for (source, target), seed in product(self._pairs(), options.seeds):
             try:
@@ -110,7 +116,7 @@ class BoardPlan:
                     classes=split.counts,
                     method_version=row.method.version,
                     protocol_version=PROTOCOL_VERSION,
-                    weights=self.feed.weights,
+                    weights=self.feed.spec.weights,
                     data=data,
                     paths=paths,
                     code=self.code[row.method.name],

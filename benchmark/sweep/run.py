@@ -28,7 +28,9 @@ from datamodules.inputs import Inputs
 from datamodules.module import Chunk, TaskDataModule
 from datamodules.settings import AnySetting
 from datamodules.task import ROLES, AnswerKey, Side, Task
-from methods import Method, Predictions
+from methods import Method, Predictions, Solver
+from methods.parts.encoders import Backbone
+from methods.parts.precision import Wide, has_bf16
 
 Report = Callable[[float], None]
 """Takes the share of a job that is done."""
@@ -88,7 +90,7 @@ class RunJob:
             cpu_seconds=round(time.process_time() - cpu_start, 3),
             ms_per_step=pace.ms_per_step,
             device=device_name(local_device()),
-            precision="bf16" if encoder.uses_bf16(local_device()) else "float32",
+            precision=_precision(method),
             captured=method.captured,
             libraries=_libraries(),
         )
@@ -153,6 +155,16 @@ def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
         "rejected": rejected,
     }
     return pd.DataFrame(columns).sort_values("path")
+
+
+def _precision(method: Method) -> str:
+    """The lowest that any of its layers trains in."""
+    mixed = any(
+        isinstance(m, Wide) or (isinstance(m, Backbone) and m.large) for m in method.modules()
+    )
+    if mixed and has_bf16(local_device()):
+        return "bf16"
+    return "float64" if isinstance(method, Solver) else "float32"
 
 
 @cache

@@ -10,6 +10,8 @@ from benchmark.options import Options
 from benchmark.results.records import Record
 from benchmark.results.render import show
 from benchmark.results.runs_folder import RunsFolder
+from benchmark.results.sheet import picture_sheet
+from benchmark.sweep.feeds import FromImages
 from benchmark.sweep.hardware import slots, usable_memory
 from benchmark.sweep.plan import plan
 from benchmark.sweep.prepare import missing_shards, prepare
@@ -18,6 +20,7 @@ from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.datasets.feature_file import FeatureFile
 from datamodules.errors import InputError
+from datamodules.files import write_text
 
 WORKER_BYTES = 10**9
 """What a worker takes before it has any data."""
@@ -78,5 +81,9 @@ def _execute(
                 failures.append(f"{job}: {outcome.summary} (see {log})")
                 console.print(f"Failed: {job}")
             else:
-                folder.save(*outcome.result)
+                record, predictions = outcome.result
+                if job.key.new_classes and isinstance(job.feed, FromImages):
+                    sheet = picture_sheet(str(job), predictions, job.key, job.feed.folder)
+                    write_text(folder.of(job.run) / "new-classes.html", sheet)
+                folder.save(record, predictions)
     return failures

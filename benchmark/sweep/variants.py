@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from benchmark.options import Options
+from datamodules.datasets.catalogue import INCOMPLETE, Card
 from datamodules.errors import InputError, choose
+from datamodules.hashing import checksum
 from datamodules.task import Task
 from methods import GradientMethod, Method, Recipe
 from methods.core.registry import Reference
@@ -33,7 +37,15 @@ class Variant:
         return self.reference.load()
 
     def resolved(self) -> dict[str, Any]:
-        return to_jsonable_python((asdict(self.recipe) if self.recipe else {}) | self.config)
+        """A file stands for its content, so that an edit to it is a change of config."""
+        files = {
+            k: _content(v, v.stat().st_mtime_ns)
+            for k, v in self.config.items()
+            if isinstance(v, Path)
+        }
+        return to_jsonable_python(
+            (asdict(self.recipe) if self.recipe else {}) | self.config | files
+        )
 
     def memory(self, task: Task, width: int) -> int:
         config = self.method.Config(**self.config)
@@ -50,12 +62,18 @@ def budget_name(options: Options) -> str:
     return f"{options.steps}-step" if options.steps else options.budget
 
 
-def variants(reference: Reference, frozen_scale: int, options: Options) -> Iterator[Variant]:
+def variants(
+    reference: Reference, card: Card, frozen_scale: int, options: Options
+) -> Iterator[Variant]:
     """One for each combination of the values that `--set` gives a method."""
     method = reference.load()
     if "__dataclass_fields__" not in vars(method.Config):
         raise InputError(f"The Config of {method.name} needs @dataclass(frozen=True).")
-    config, recipe = asdict(method.Config()), _recipe(method, frozen_scale, options)
+    config = asdict(method.Config())
+    own = method.dataset_defaults.get(card.name.removesuffix(INCOMPLETE), {})
+    config |= {key: value for key, value in own.items() if key in config}
+    of_paper = {key: value for key, value in own.items() if key not in config}
+    recipe = _recipe(method, of_paper, frozen_scale, options)
     of_recipe = _types(Recipe) if recipe else {}
     of_recipe.pop("steps", None)  # That is the budget, which has its own boards.
     grid = _grid(method.name, of_recipe | _types(method.Config), options.set)
@@ -64,21 +82,30 @@ def variants(reference: Reference, frozen_scale: int, options: Options) -> Itera
         changed = {k: v for k, v in zip(grid, values, strict=True) if v != defaults[k]}
         yield Variant(
             reference,
-            name=",".join(f"{key}={value}" for key, value in changed.items()),
+            name=",".join(
+                f"{key}={getattr(value, 'name', value)}" for key, value in changed.items()
+            ),
             config=config | {k: v for k, v in changed.items() if k in config},
             recipe=recipe
             and replace(recipe, **{k: v for k, v in changed.items() if k not in config}),
         )
 
 
-def _recipe(method: type[Method], frozen_scale: int, options: Options) -> Recipe | None:
+def _recipe(
+    method: type[Method], of_paper: dict[str, Any], frozen_scale: int, options: Options
+) -> Recipe | None:
     if not issubclass(method, GradientMethod):
         return None
-    recipe = method.finetune_recipe
-    if options.track == "frozen":
+    recipe = replace(method.finetune_recipe, **of_paper)
+    if options.track == "frozen" and method.frozen_recipe != method.finetune_recipe:
         recipe = replace(method.frozen_recipe, steps=method.frozen_recipe.steps * frozen_scale)
     steps = -(-recipe.steps // QUICK_DIVISOR) if options.budget == "quick" else recipe.steps
     return replace(recipe, steps=options.steps or steps)
+
+
+@lru_cache
+def _content(file: Path, modified: int) -> str:
+    return f"{file.name} {checksum(file)}" if file.is_file() else file.name
 
 
 def _types(options: type) -> dict[str, Any]:

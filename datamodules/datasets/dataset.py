@@ -56,7 +56,8 @@ class Dataset:
         """Of the images' content and classes, but not of their names or place."""
         arrays = [a for d in self.domains.values() for a in (d.digests, d.labels)]
         names = *self.domains, *self.card.classes, *sorted(self.card.wnids.items())
-        return fingerprint(*map(str, names), *(array.tobytes() for array in arrays))
+        graph = self.card.graph.read_bytes() if self.card.graph else b""
+        return fingerprint(*map(str, names), graph, *(array.tobytes() for array in arrays))
 
     def side(self, domain: str, kept: Sequence[str], classes: Sequence[str]) -> Side:
         """A domain's images of the kept classes, labelled by `classes` or else as `UNKNOWN`."""

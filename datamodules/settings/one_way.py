@@ -142,7 +142,9 @@ class OpenDomain(OneWay):
     @classmethod
     def describe(cls, task: Task, dataset: Dataset, split: Split) -> Task:
         wnids = tuple(dataset.card.wnids[name] for name in task.classes)
-        return replace(task, new_classes=len(split.target_private), wnids=wnids)
+        return replace(
+            task, new_classes=len(split.target_private), wnids=wnids, graph=dataset.card.graph
+        )
 
 
 def _subsample(dataset: Dataset, side: Side, most: int, seed: int) -> Side:

@@ -39,7 +39,7 @@ class GradientMethod(Method):
     @dataclass(frozen=True)
     class Config(Method.Config):
         adapter: bool = False
-        """On frozen features, train a linear layer above them that starts as the identity."""
+        """On frozen features, train a linear map above them that starts as the identity."""
 
     config: Config
 
@@ -55,7 +55,7 @@ class GradientMethod(Method):
         self.recipe = recipe or (self.frozen_recipe if encoder.fixed else self.finetune_recipe)
         self.eager = eager
         if self.config.adapter and encoder.fixed:
-            self.encoder = Adapter(encoder.width)
+            self.encoder = Adapter(encoder)
         self.loop: Loop | None = None
         self.build()
 
@@ -80,7 +80,7 @@ class GradientMethod(Method):
         """The same, after the optimiser has stepped."""
 
     def decide(self, features: Tensor, role: Role) -> Predictions:
-        return reject_by_entropy(self.head(features))
+        return Predictions.join([reject_by_entropy(self.head(x)) for x in features.split(4096)])
 
     # What a method calls
 

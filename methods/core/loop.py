@@ -33,7 +33,7 @@ class Loop:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 parameter.requires_grad_()
-        self._refresh()
+        self._evaluate(stage.refresh)
 
         self.step: Callable[[], dict[str, Tensor]] = self._step
         self.captured = method.capturable and not method.eager and can_capture(method.device)
@@ -50,7 +50,7 @@ class Loop:
         every = self.stage.refresh_every
         for step, source, target in zip(chunk.steps, chunk.source, chunk.target, strict=True):
             if every and step and step % every == 0:
-                self._refresh()
+                self._evaluate(self.stage.refresh)
             self.method.data.fetch(chunk, step)
             self.source.copy_(source)
             self.target.copy_(target)
@@ -61,6 +61,8 @@ class Loop:
             losses = self.step()
         if diverged := [name for name, loss in losses.items() if not loss.isfinite()]:
             raise FloatingPointError(f"The loss {diverged[0]!r} is not finite at step {step}.")
+        if chunk.steps.stop == self.stage.recipe.steps:
+            self._evaluate(self.stage.finish)
         return losses
 
     def _step(self) -> dict[str, Tensor]:
@@ -77,9 +79,9 @@ class Loop:
             self.method.after_step(batch)
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _refresh(self) -> None:
-        if self.stage.refresh:
+    def _evaluate(self, work: Callable[[], None] | None) -> None:
+        if work:
             self.method.eval()
             with torch.no_grad():
-                self.stage.refresh()
+                work()
         self.method.train()

@@ -31,6 +31,8 @@ class Method(LightningModule, ABC):
     """Raise it with any change that alters results: it retires the committed records."""
     designed_for: ClassVar[tuple[str, ...]] = ()
     """The settings in which the method runs without being asked for by name."""
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    """By benchmark, the options and recipe fields that the paper sets differently there."""
     source_unknowns: ClassVar[bool] = False
     """Whether the method is shown the source images that are labelled `UNKNOWN`."""
     two_way: ClassVar[bool] = False

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 @dataclass(frozen=True)
 class Recipe:
-    """SGD and its data. The defaults are DANCE's, which most later papers took over."""
+    """The optimiser and its data. The defaults are DANCE's, which most later papers took over."""
 
     steps: PositiveInt = 10_000
     batch_size: PositiveInt = 36
@@ -18,10 +18,13 @@ class Recipe:
     """The learning rate of new layers."""
     backbone_factor: NonNegativeFloat = 0.1
     """The backbone's learning rate, as a share of `rate`."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
     momentum: PositiveFloat = 0.9
     nesterov: bool = True
     weight_decay: NonNegativeFloat = 5e-4
-    schedule: Literal["progress", "cosine"] = "progress"
+    schedule: Literal["progress", "step", "cosine", "constant"] = "progress"
+    gamma: PositiveFloat = 0.001
+    """How fast the step schedule falls."""
     balanced: bool = True
     """Draw every source class equally often."""
     augment_source: bool = True
@@ -30,8 +33,9 @@ class Recipe:
 
     def factor(self, step: int) -> float:
         """What every learning rate is multiplied by at a step."""
-        if self.schedule == "progress":
-            return (1 + 10 * step / self.steps) ** -0.75
+        if self.schedule != "cosine":
+            speed = {"progress": 10 / self.steps, "step": self.gamma, "constant": 0}[self.schedule]
+            return (1 + speed * step) ** -0.75
         warm_up = min(50, self.steps // 10)
         if step < warm_up:
             return max(step / warm_up, 1e-3)

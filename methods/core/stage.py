@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD
+from torch.optim import SGD, Adam, Optimizer
 
 from datamodules.module import Batch
 from datamodules.sampling import Sampling
@@ -31,6 +31,8 @@ class Stage:
     done before the stage's first step, and must write its results in place."""
     refresh_every: int | None = None
     """Repeat it at this interval of steps."""
+    finish: Callable[[], None] | None = None
+    """Work of the same kind, after the stage's last step."""
 
     def sampling(self) -> Sampling:
         augment = {"source": self.recipe.augment_source, "target": self.recipe.augment_target}
@@ -44,7 +46,7 @@ class Stage:
             pairs=self.pairs,
         )
 
-    def optimizer(self, device: torch.device) -> SGD:
+    def optimizer(self, device: torch.device) -> Optimizer:
         """Learning rates are tensors on the device, so that a CUDA graph sees them change."""
         shares = {p: share for part, share in self.trains.items() for p in part.parameters()}
         groups = [
@@ -56,6 +58,9 @@ class Stage:
             for share in dict.fromkeys(shares.values())
             if share > 0
         ]
+        if self.recipe.optimizer == "adam":
+            decay, on_gpu = self.recipe.weight_decay, device.type == "cuda"
+            return Adam(groups, weight_decay=decay, fused=True, capturable=on_gpu)
         return SGD(
             groups,
             momentum=self.recipe.momentum,

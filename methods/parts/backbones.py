@@ -1,8 +1,7 @@
 """Name a backbone, say how it looks at images, and load it."""
 
-import hashlib
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -10,9 +9,10 @@ import timm
 import torch
 from safetensors import SafetensorError, safe_open
 from timm.models import PretrainedCfg
-from torch import nn
+from torch import Tensor, nn
 
 from datamodules.errors import InputError, some
+from datamodules.hashing import checksum
 from datamodules.images import View
 from methods.parts.encoders import Backbone
 
@@ -38,8 +38,8 @@ class BackboneSpec:
         if file is None:
             return cls(tag, None, tag)
         try:
-            with safe_open(file, "pt"), file.open("rb") as content:
-                checksum = hashlib.file_digest(content, "sha256").hexdigest()
+            with safe_open(file, "pt"):
+                weights = checksum(file)
         except (OSError, SafetensorError) as error:
             raise InputError(
                 f"Cannot read {file} as safetensors: {error}. Pickles (.pth, .pt, .bin) are never "
@@ -47,7 +47,7 @@ class BackboneSpec:
             ) from error
         if file.suffix != ".safetensors":
             raise InputError(f"The name of {file} must end in .safetensors.")
-        return cls(tag, file.resolve(), f"sha256:{checksum}")
+        return cls(tag, file.resolve(), weights)
 
     @property
     def width(self) -> int:
@@ -77,16 +77,32 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
 
 
 @lru_cache(maxsize=1)
+def imagenet_head(spec: BackboneSpec) -> Tensor | None:
+    """[1000, width + 1] The pretrained classifier, if the tag names a network that has one."""
+    config = timm.get_pretrained_cfg(spec.tag) if spec.tag in timm.list_pretrained() else None
+    if config is None or config.num_classes != 1000:
+        return None
+    with torch.random.fork_rng(devices=[]):  # A run must not depend on what was loaded before.
+        layer = _pretrained(spec, 1000).get_classifier()
+    if not isinstance(layer, nn.Linear | nn.Conv2d) or layer.bias is None:
+        return None
+    return torch.cat([layer.weight.flatten(1), layer.bias[:, None]], 1).detach()
+
+
+@lru_cache(maxsize=1)
 def _build(spec: BackboneSpec) -> Backbone:
     if spec.tag == SMALL_CNN:
         return Backbone(*_small_cnn(), large=False)
-    size: dict[str, Any] = (
-        {"img_size": spec.view(finetune=False).crop} if "dinov2" in spec.tag else {}
-    )
+    network = _pretrained(spec, 0)
+    return Backbone(network, network.head_hidden_size, imagenet_head=partial(imagenet_head, spec))
+
+
+def _pretrained(spec: BackboneSpec, classes: int) -> Any:
+    size: dict[str, Any] = {"img_size": spec.view(False).crop} if "dinov2" in spec.tag else {}
     source = {"file": str(spec.file), "custom_load": False} if spec.file else None
     try:
         network = timm.create_model(
-            spec.tag, pretrained=True, pretrained_cfg_overlay=source, num_classes=0, **size
+            spec.tag, pretrained=True, pretrained_cfg_overlay=source, num_classes=classes, **size
         )
     except Exception as error:  # The hub's client and timm raise errors of many kinds.
         cause = f"{type(error).__name__}: {str(error)[:300]}"
@@ -102,7 +118,7 @@ def _build(spec: BackboneSpec) -> Backbone:
                 raise InputError(
                     f"{spec.file} does not hold {spec.tag}: it lacks {some(missing, 3)}."
                 )
-    return Backbone(network, cast(int, network.head_hidden_size))
+    return network
 
 
 def _config(tag: str) -> PretrainedCfg:

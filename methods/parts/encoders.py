@@ -1,14 +1,19 @@
 """What turns a batch's inputs into features: nothing, an adapter, or a whole backbone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from datamodules.inputs import Inputs
 from datamodules.rows import Resident
+from methods.parts.precision import mixed_precision
+
+HeadLoader = Callable[[], Tensor | None]
+"""Gives the pretrained [1000, width + 1] classifier, biases last, if the backbone has one."""
+
+ADAPTER_RANK = 128
 
 
 class Encoder(nn.Module):
@@ -17,9 +22,10 @@ class Encoder(nn.Module):
     fixed = True
     """Whether an image's features are the same at every step."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, imagenet_head: HeadLoader = lambda: None) -> None:
         super().__init__()
         self.width = width
+        self.imagenet_head = imagenet_head
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -37,9 +43,6 @@ class Encoder(nn.Module):
         self.train(training)
         return features[: len(inputs)]
 
-    def uses_bf16(self, device: torch.device) -> bool:
-        return False
-
     @contextmanager
     def compiled(self) -> Iterator[None]:
         """Within the block, run compiled if that is worth a minute of compiling."""
@@ -47,16 +50,18 @@ class Encoder(nn.Module):
 
 
 class Adapter(Encoder):
-    """A linear layer that starts as the identity, so that a loss on features has some effect."""
+    """The identity plus a low-rank map that starts at zero, so that a loss on features can act."""
 
     fixed = False
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width)
-        self.weight = nn.Parameter(torch.eye(width))
+    def __init__(self, frozen: Encoder) -> None:
+        super().__init__(frozen.width, frozen.imagenet_head)
+        rank = min(ADAPTER_RANK, self.width)
+        self.down = nn.Parameter(nn.init.orthogonal_(torch.empty(self.width, rank)))
+        self.up = nn.Parameter(torch.zeros(rank, self.width))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs @ self.weight.T
+        return torch.addmm(inputs, inputs @ self.down, self.up)
 
 
 class Backbone(Encoder):
@@ -67,8 +72,14 @@ class Backbone(Encoder):
 
     fixed = False
 
-    def __init__(self, network: nn.Module, width: int, large: bool = True) -> None:
-        super().__init__(width)
+    def __init__(
+        self,
+        network: nn.Module,
+        width: int,
+        large: bool = True,
+        imagenet_head: HeadLoader = lambda: None,
+    ) -> None:
+        super().__init__(width, imagenet_head)
         self.network = network.to(memory_format=torch.channels_last)
         self.large = large
         self.pristine = {name: value.clone() for name, value in network.state_dict().items()}
@@ -83,9 +94,7 @@ class Backbone(Encoder):
     def forward(self, inputs: Tensor) -> Tensor:
         if not len(inputs):  # A domain that this stage does not draw.
             return inputs.new_empty(0, self.width)
-        bf16 = self.uses_bf16(inputs.device)
-        # Autocast's cache of weights would be frozen into a CUDA graph.
-        with torch.autocast(inputs.device.type, torch.bfloat16, bf16, cache_enabled=False):
+        with mixed_precision(inputs.device, self.large):
             return (self._compiled if self._use_compiled else self._forward)(inputs).float()
 
     @contextmanager
@@ -96,16 +105,5 @@ class Backbone(Encoder):
         finally:
             self._use_compiled = False
 
-    def uses_bf16(self, device: torch.device) -> bool:
-        return self.large and has_bf16(device)
-
     def _forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
-
-
-@cache
-def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 is native. Where it is emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

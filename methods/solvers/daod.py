@@ -13,7 +13,13 @@ from datamodules.task import Ints
 from methods import Predictions, Samples, Solver
 from methods.core.samples import Floats
 from methods.parts.classifiers import fit_svm, open_set_neighbour
-from methods.parts.linear import TINY, distances_from_products, mean_difference, smallest, squared_lengths
+from methods.parts.linear import (
+    TINY,
+    distances_from_products,
+    mean_difference,
+    smallest,
+    squared_lengths,
+)
 
 
 class Daod(Solver):

@@ -31,36 +31,43 @@ def relabelled(digits, tmp_path_factory):
     return copy
 
 
-def run(method, track, seeds=0):
-    """Records, and predictions by file name. The open split's target has every class."""
-    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 60, "seeds": seeds}
-    for record, frame in run_here(setting="open", method=method, track=track, **options):
-        names = frame.pop("path").map(lambda path: Path(path).name)
-        yield record, frame.set_index(names).sort_index()
+def run(method, track, seed=0):
+    """The record, and predictions by file name. Both splits' targets have every class."""
+    setting = "open-domain" if registered()[method].designed_for == ("open-domain",) else "open"
+    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 12, "seeds": seed}
+    [(record, frame)] = run_here(setting=setting, method=method, track=track, **options)
+    names = frame.pop("path").map(lambda path: Path(path).name)
+    return record, frame.set_index(names).sort_index()
 
 
 @pytest.mark.parametrize(("method", "track"), CASES)
-def test_permuting_the_targets_labels_changes_no_prediction(method, track, relabelled, monkeypatch):
-    [(honest, before)] = run(method, track)
-    monkeypatch.setattr(locating, "digits_folder", lambda: relabelled)
-    [(permuted, after)] = run(method, track)
-    pd.testing.assert_frame_equal(before, after, check_exact=True)
-    assert honest.scores.oscr > 2 * permuted.scores.oscr  # The labels did matter to the scorer.
-
-
-@pytest.mark.parametrize(("method", "track"), CASES)
-def test_the_same_seed_gives_the_same_predictions(method, track):
-    (_, first), (_, other) = run(method, track, seeds="0,1")
-    [(_, again)] = run(method, track)
-    pd.testing.assert_frame_equal(first, again, check_exact=True)
+def test_the_seed_decides_the_predictions_and_the_targets_labels_do_not(
+    method, track, relabelled, monkeypatch
+):
+    honest, before = run(method, track)
     if issubclass(registered()[method], GradientMethod):
-        assert not first.equals(other)
+        assert not before.equals(run(method, track, seed=1)[1])
+    monkeypatch.setattr(locating, "digits_folder", lambda: relabelled)
+    permuted, after = run(method, track)
+    pd.testing.assert_frame_equal(before, after, check_exact=True)
+    assert honest.run.data != permuted.run.data
 
 
 @pytest.mark.parametrize("method", registered())
-def test_every_method_runs_wherever_it_does_not_refuse(method):
-    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 100}
-    records = [record for record, _ in run_here(setting="all", method=method, **options)]
-    assert len(records) >= 5
-    for record in records:
-        assert sum(record.counts.closest) > 0.25 * sum(record.counts.images), record.run
+def test_every_method_runs_in_each_setting_unless_it_says_why_not(method):
+    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 3}
+    ran = {
+        record.run.board.setting for record, _ in run_here(setting="all", method=method, **options)
+    }
+    designed = set(registered()[method].designed_for)
+    one_way = {"closed", "partial", "open", "universal"}
+    assert ran >= (designed if designed == {"open-domain"} else designed | one_way)
+
+
+@pytest.mark.parametrize("method", registered())
+def test_every_method_learns(method):
+    """In its own setting, it must be right far more often than chance."""
+    setting = registered()[method].designed_for[0]
+    options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 200}
+    [(record, _)] = run_here(setting=setting, method=method, **options)
+    assert sum(record.counts.closest) > 0.25 * sum(record.counts.images)

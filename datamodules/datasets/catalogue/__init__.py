@@ -48,6 +48,8 @@ class Card:
     """By setting and then by name. A setting's first split is its default."""
     wnids: Mapping[str, str] = field(default_factory=dict)
     """Each class's WordNet 3.0 id."""
+    graph: Path | None = None
+    """A class graph of its own, in place of WordNet's."""
     pairs: tuple[tuple[str, str], ...] = ()
     """The pairs that papers use, if not all."""
     headlines: Mapping[str, str] = field(default_factory=dict)
@@ -99,6 +101,7 @@ def _card(name: str, facts: dict[str, Any]) -> Card:
         domains={d: DomainCard(**expand(fields)) for d, fields in facts.pop("domains").items()},
         splits=splits,
         wnids={c: ids[c] for ids in groups.values() if isinstance(ids, dict) for c in ids},
+        graph=Path(__file__).with_name(facts.pop("graph")) if "graph" in facts else None,
         pairs=tuple(map(tuple, facts.pop("pairs", ()))),
         mirrors=tuple(tuple(Archive(**a) for a in mirror) for mirror in facts.pop("mirrors", ())),
         **facts,

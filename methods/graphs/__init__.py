@@ -1,0 +1,1 @@
+"""Graphs of classes, the vectors of their nodes, and networks on them."""

@@ -1,0 +1,1 @@
+"""Methods that name the classes which the source never saw."""
