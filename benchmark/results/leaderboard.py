@@ -1,5 +1,6 @@
 """The committed records, and the tables that are generated from them."""
 
+import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -54,7 +55,12 @@ def read(folder: Path) -> list[Record]:
 
 
 def as_page(records: Sequence[Record]) -> str:
-    return "\n".join([HEADING, *map(as_markdown, standings(filter(_valid, records)))])
+    notes = tomllib.loads((COMMITTED / "notes.toml").read_text("utf-8"))
+    sections = [HEADING]
+    for table in standings(filter(_valid, records)):
+        names = dict(table.board).values()
+        sections += [as_markdown(table), *(f"{notes[name]}\n" for name in notes if name in names)]
+    return "\n".join(sections)
 
 
 def _valid(record: Record) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from methods import Batch, GradientMethod, Recipe, Stage
-from methods.parts.encoders import Backbone
+from methods.parts.encoders import Adapter, Backbone
 from methods.parts.matching import match
 
 RECIPE = Recipe(rate=1e-3, weight_decay=1e-4, schedule="step", balanced=False)
@@ -17,7 +17,9 @@ class Paired(GradientMethod):
     """Its layers are linear on features of their own length, so both tracks use its own recipe."""
 
     def encoder_rates(self, last: float) -> dict[nn.Module, float]:
-        """A ResNet trains only its last two stages. Any other encoder trains whole."""
+        """A ResNet trains only its last two stages. Any other backbone trains whole."""
+        if isinstance(self.encoder, Adapter):
+            return {self.encoder: 10.0}  # The rate of a new layer.
         network = self.encoder.network if isinstance(self.encoder, Backbone) else self.encoder
         stages = dict(network.named_children())
         if "layer3" in stages and "layer4" in stages:

@@ -39,6 +39,8 @@ class Uodtn(Bgcn):
         balance: NonNegativeFloat = 3.0
         discrepancy: NonNegativeFloat = 0.7
         form: Form = "adversarial"
+        gate: float = 0.6
+        """τ: in the distance form, a pair counts if its agreement is higher."""
         graph_weight: NonNegativeFloat = 1.5
         """λ_g"""
         share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -79,7 +81,7 @@ class Uodtn(Bgcn):
             * limited_balance(target[:, known:].sum(1), doubtful, share / kept),
         }
         if config.discrepancy and config.form == "distance":
-            distance = matching_discrepancy(of_source, of_target, agreed > 0.6)
+            distance = matching_discrepancy(of_source, of_target, agreed > config.gate)
             losses["discrepancy"] = config.discrepancy * distance
         elif config.discrepancy:
             gate, strength = (

@@ -160,10 +160,9 @@ def test_imagenets_rows_stay_frozen_and_the_head_starts_as_the_graphs_output(pro
     ],
 )
 def test_each_loss_changes_the_predictions(track, method, option):
-    values = {
-        f"{method}.{option}": [0, 3],
-        f"{method}.rate": 0.003,
-    }  # Fast enough to open the gates.
+    values = {f"{method}.{option}": [0, 3]}
+    if method in ("uodtn-distance", "sgmd"):  # So short a run is not sure enough to open the gate.
+        values[f"{method}.gate"] = 0.05
     options = {"track": track, "pairs": "handwritten:printed", "steps": 30, "set": values}
     (_, without), (_, with_it) = run_here(setting="uodr", method=method, **options)
     assert (without.label != with_it.label).any()
