@@ -24,6 +24,9 @@ HEADING = """# Leaderboards
 def update(folder: Path | None, add: Path | None) -> None:
     """Take in a sweep's results, each replacing an earlier one of its cell, and show the boards."""
     folder = folder or COMMITTED
+    page = folder / "README.md"
+    if page.exists() and not page.read_bytes().startswith(HEADING.splitlines()[0].encode()):
+        raise InputError(f"{page} is not a leaderboard page. Name another --folder.")
     records = read(folder)
     if add:
         new, faults = RunsFolder(add).read()
@@ -38,7 +41,6 @@ def update(folder: Path | None, add: Path | None) -> None:
             write_text(folder / "records" / f"{board_name(board)}.jsonl", "".join(lines))
     if not records:
         raise InputError(f"{folder} holds no records. Take some in with --add runs.")
-    page = folder / "README.md"
     if not page.exists() or page.read_text("utf-8") != as_page(records):
         write_text(page, as_page(records))
     for table in standings(filter(_valid, records)):

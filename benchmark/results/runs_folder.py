@@ -1,5 +1,6 @@
 """The folder that `--out` names."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,14 @@ class RunsFolder:
     """`<board>/<method>/<pair and seed>/` holds a run, which is finished once it has a record."""
 
     root: Path
+
+    def check(self) -> None:
+        """Refuse a place where writing would destroy something of the user's."""
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(f"--out {self.root} is a file. Name a folder.")
+        results = self.root / "results.csv"
+        if results.exists() and not re.search(rb"setting\W+dataset\W+split", results.read_bytes()):
+            raise InputError(f"{results} is not shiftbench's. Move it, or name another --out.")
 
     def of(self, run: Run) -> Path:
         cell = file_name(run.source, run.target, f"seed{run.seed}")

@@ -60,8 +60,8 @@ def _from_images(place: Place, options: Options, say: Say) -> tuple[Dataset, Fee
 def _from_features(
     path: Path, places: list[Place], options: Options, say: Say
 ) -> tuple[Dataset, Feed]:
-    if options.track == "finetune" or options.weights:
-        raise InputError("--features replaces the backbone: drop --track finetune and --weights.")
+    if options.track == "finetune":
+        raise InputError("--features replaces the backbone: drop --track finetune.")
     if len(places) > 1:
         raise InputError("--features describes one dataset. Name only that one with --dataset.")
     file = FeatureFile.read(path.resolve())
@@ -69,15 +69,16 @@ def _from_features(
         raise InputError(
             f"{path} is from {file.backbone}, not {options.backbone}. Drop --backbone."
         )
+    spec = BackboneSpec(file.backbone, None, "given features")
+    if options.weights:  # They are for the ImageNet head that open-domain methods read.
+        spec = BackboneSpec.find(file.backbone, options.weights)
     card = places[0].card if places else None
     if places and (card is None or not card.classes):  # Its labels may be in lists.
         survey = Survey.of_folder(places[0].folder, card)
     else:
         survey = Survey.of_tree(tree_of(file.rows), file.file, card)
     dataset = _noticed(survey, say).dataset(file.digests)
-    return dataset, GivenFeatures(
-        BackboneSpec(file.backbone, None, "given features"), file.features.shape[1], file.file
-    )
+    return dataset, GivenFeatures(spec, file.features.shape[1], file.file)
 
 
 def _noticed(survey: Survey, say: Say) -> Survey:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from benchmark.sweep.feeds import Feed, GivenFeatures
+from benchmark.sweep.fitting import Report
 from benchmark.sweep.progress import watch
-from benchmark.sweep.run import Report, RunJob
+from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.cache import Shard
 from datamodules.errors import InputError

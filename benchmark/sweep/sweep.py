@@ -19,7 +19,6 @@ from benchmark.sweep.progress import watch
 from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.datasets.feature_file import FeatureFile
-from datamodules.errors import InputError
 from datamodules.files import write_text
 
 WORKER_BYTES = 10**9
@@ -36,11 +35,10 @@ class Outcome:
 def sweep(options: Options) -> Outcome:
     """Boards go to standard output, and everything else to standard error."""
     console = terminal.console(stderr=True)
-    if options.out.exists() and not options.out.is_dir():
-        raise InputError(f"--out {options.out} is a file. Name a folder.")
+    folder = RunsFolder(options.out)
+    folder.check()
     jobs = plan(options, console.print)
 
-    folder = RunsFolder(options.out)
     folder.root.mkdir(parents=True, exist_ok=True)
     if stale := folder.make_way([job.run for job in jobs]):
         console.print(f"{stale} results of other code or data go to {folder.root / 'superseded'}.")

@@ -24,7 +24,9 @@ def locate(name: str, data: Path) -> Place:
     """A benchmark's name, a path, or a folder within the data folder."""
     for card in cards().values():
         if card.answers_to(name):
-            return _place(card, data)
+            place = _place(card, data)
+            if place.present or not Path(name).is_dir():  # The user's own folder beats a download.
+                return place
     for folder in (Path(name).expanduser(), data / name):
         if folder.is_dir():
             return Place(folder.resolve(), None)

@@ -108,3 +108,10 @@ def test_list_shows_splits_with_their_counts(capsys):
     assert ["open", "ovanet", "25/0/40"] in lines
     assert ["open-domain", "uodtn", "(default)", "1000/0/4000"] in lines
     assert any(line[:1] == ["dance"] for line in lines)
+
+
+def test_a_folder_with_a_benchmarks_name_is_used_and_nothing_is_fetched(own, tmp_path, monkeypatch):
+    own.rename(tmp_path / "office")
+    monkeypatch.chdir(tmp_path)
+    results = bench("closed", dataset="office", backbone="small-cnn", **BRIEF)
+    assert set(results.dataset) == {"own-office"}

@@ -6,6 +6,7 @@ import pytest
 
 from benchmark import InputError, RunsFailed, bench
 from benchmark.options import Options
+from benchmark.results import leaderboard
 from benchmark.sweep.plan import plan
 from benchmark.sweep.run import RunJob
 from datamodules.datasets import locating
@@ -186,3 +187,13 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, options,
     with pytest.raises(InputError, match=message):
         bench(**options, out=tmp_path / "runs")
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_users_own_files_are_never_overwritten(tmp_path):
+    for name in ("results.csv", "README.md"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="not shiftbench's"):
+        bench(out=tmp_path)
+    with pytest.raises(InputError, match="not a leaderboard page"):
+        leaderboard.update(tmp_path, None)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine", "mine"]
