@@ -25,6 +25,7 @@ speed: $(READY)
 
 leaderboard: $(READY)
 	@$(BIN)/shiftbench leaderboard $(ARGS)
+	@$(BIN)/python -m benchmark.results.cards
 
 install: $(READY)
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 class RunsFailed(RuntimeError):
     """Some runs failed. The others were finished, and are in `results`."""
 
-    def __init__(self, message: str, results: "pd.DataFrame") -> None:
-        super().__init__(message)
+    def __init__(self, failures: list[str], results: "pd.DataFrame") -> None:
+        super().__init__("\n  ".join(["These runs failed:", *failures]))
         self.results = results
 
 
@@ -38,7 +38,7 @@ def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
     outcome = sweep(parsed)
     results = table(outcome.records)
     if outcome.failures:
-        raise RunsFailed("\n  ".join(["These runs failed:", *outcome.failures]), results)
+        raise RunsFailed(outcome.failures, results)
     return results
 
 

@@ -29,7 +29,8 @@ DataFolder = Annotated[
 
 def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer one option for each field of `Options`. It passes them on as text."""
-    parameters = []
+    own = inspect.signature(command).parameters.values()
+    parameters = [parameter for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
     for name, field in Options.model_fields.items():
         kind = bool if field.annotation is bool else list[str] if name == "set" else str
         option = typer.Option(None, f"--{name}", metavar=field.title, help=field.description)
@@ -45,6 +46,17 @@ def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
 def bench(**options: Any) -> None:
     """Run methods × settings × pairs × seeds, and print the boards."""
     api.bench(**options)
+
+
+@app.command()
+@takes_sweep_options
+def study(name: str, **options: Any) -> None:
+    """Write a table and a plot: ablation, openness, unknown-probe or universal."""
+    parsed = Options.parse(**options)
+
+    from benchmark import studies
+
+    studies.study(name, parsed)
 
 
 @app.command()

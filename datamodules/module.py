@@ -105,7 +105,8 @@ class TaskDataModule(LightningDataModule):
         picks = []
         for i, role in enumerate(ROLES):
             rng = np.random.default_rng([self.seed, stage, 1, i])
-            drawn = self.inputs[role].picks(rows[role], rng if role in sampling.augmented else None)
+            chance = rng if role in sampling.augmented else None
+            drawn = self.inputs[role].picks(rows[role], chance, sampling.crop)
             picks.append(torch.from_numpy(drawn))
         length = self.inputs["source"].steps_per_chunk
         for start in range(0, sampling.steps, length):

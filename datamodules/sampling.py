@@ -1,10 +1,14 @@
 """Which images each training step sees: a pure function of the seed and the step."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from datamodules.task import ROLES, UNLABELLED, Ints, Role, Task
+
+Crop: TypeAlias = Literal["fixed", "resized", "centre"]
+"""An augmented image's crop: of a fixed size; of a random area and shape, resized; or none."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Sampling:
     """For each domain; fewer if a domain has fewer images."""
     domains: tuple[Role, ...] = ()
     augmented: tuple[Role, ...] = ()
+    crop: Crop = "fixed"
     balanced: bool = False
     """Draw source classes equally often, with replacement. The target's are not known."""
     source_unknowns: bool = False

@@ -1,6 +1,6 @@
 """What a method is given, and what only the scorer is given."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -72,3 +72,5 @@ class AnswerKey:
     labels: Ints
     """[N] An index into `classes`, or `UNKNOWN`."""
     new_classes: int = 0
+    original: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """[N] An index into the dataset's classes, which tells the unknown ones apart."""

@@ -59,7 +59,7 @@ def standings(records: Iterable[Record]) -> list[Standings]:
 
 
 def _standings(board: Board, records: list[Record]) -> Standings:
-    metrics = _metrics(board)
+    metrics = board_metrics(board)
     pairs = sorted({(record.run.source, record.run.target) for record in records})
     grouped: dict[str, dict[Pair, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
@@ -75,7 +75,7 @@ def _standings(board: Board, records: list[Record]) -> Standings:
     return Standings(board, records[0].run.classes, metrics, pairs, ranked)
 
 
-def _metrics(board: Board) -> tuple[str, ...]:
+def board_metrics(board: Board) -> tuple[str, ...]:
     metrics = find_setting(board.setting).metrics
     card = cards().get(board.dataset.removesuffix(INCOMPLETE))
     headline = card.headlines.get(board.setting, metrics[0]) if card else metrics[0]

@@ -43,7 +43,7 @@ def update(folder: Path | None, add: Path | None) -> None:
         raise InputError(f"{folder} holds no records. Take some in with --add runs.")
     if not page.exists() or page.read_text("utf-8") != as_page(records):
         write_text(page, as_page(records))
-    for table in standings(filter(_valid, records)):
+    for table in standings(valid(records)):
         show(table, console())
 
 
@@ -59,10 +59,14 @@ def read(folder: Path) -> list[Record]:
 def as_page(records: Sequence[Record]) -> str:
     notes = tomllib.loads((COMMITTED / "notes.toml").read_text("utf-8"))
     sections = [HEADING]
-    for table in standings(filter(_valid, records)):
+    for table in standings(valid(records)):
         names = dict(table.board).values()
         sections += [as_markdown(table), *(f"{notes[name]}\n" for name in notes if name in names)]
     return "\n".join(sections)
+
+
+def valid(records: Sequence[Record]) -> list[Record]:
+    return list(filter(_valid, records))
 
 
 def _valid(record: Record) -> bool:

@@ -36,12 +36,19 @@ def show(table: Standings, console: Console) -> None:
 
 
 def as_markdown(table: Standings) -> str:
-    header, *rows = ([markdown(cell) for cell in line] for line in _grid(table))
-    rule = [":--" if i == 1 else "--:" for i in range(len(header))]
-    lines = [f"| {' | '.join(line)} |" for line in [header, rule, *rows]]
-    return "\n".join(
-        [f"## {markdown(_title(table))}", "", *lines, "", markdown(_caption(table)), ""]
+    header, *rows = _grid(table)
+    parts = (
+        f"## {markdown(_title(table))}",
+        markdown_table(header, rows, 1),
+        markdown(_caption(table)),
     )
+    return "\n\n".join(parts) + "\n"
+
+
+def markdown_table(header: list[str], rows: list[list[str]], *text_columns: int) -> str:
+    rule = [":--" if i in text_columns else "--:" for i in range(len(header))]
+    first, *rest = ([markdown(cell) for cell in line] for line in [header, *rows])
+    return "\n".join(f"| {' | '.join(line)} |" for line in [first, rule, *rest])
 
 
 def _title(table: Standings) -> str:

@@ -61,9 +61,8 @@ class RunJob:
     def inputs(self, side: Side) -> Inputs:
         return self.feed.inputs(self.stores[side.domain], side.images)
 
-    def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
-        """The record, and the content of `predictions.csv`."""
-        start, cpu_start = time.perf_counter(), time.process_time()
+    def fit(self, report: Report) -> tuple[Method, Predictions, Pace]:
+        """The method as it ended, its predictions in the answer key's order, and its pace."""
         tasks = [self.task] if self.variant.method.two_way else self.task.each_way()
         pace, parts = Pace(report, len(tasks)), []
         # With one thread, sums have one order and so scores do not depend on --jobs.
@@ -74,7 +73,12 @@ class RunJob:
                 seed_everything(self.run.seed, verbose=False)
                 method = self.variant.build(task, encoder, self.eager)
                 parts.append(fit_predict(method, self.setting(task, inputs, self.run.seed), pace))
-        predictions = Predictions.join(parts)
+        return method, Predictions.join(parts), pace
+
+    def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
+        """The record, and the content of `predictions.csv`."""
+        start, cpu_start = time.perf_counter(), time.process_time()
+        method, predictions, pace = self.fit(report)
         marks = score(predictions, self.key)
         execution = Execution(
             finished=datetime.now(UTC).replace(microsecond=0),

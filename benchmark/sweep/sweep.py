@@ -1,6 +1,7 @@
 """A sweep: plan the runs, do those that are not done, and write the tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -32,7 +33,7 @@ class Outcome:
     failures: list[str]
 
 
-def sweep(options: Options) -> Outcome:
+def sweep(options: Options, show_boards: bool = True) -> Outcome:
     """Boards go to standard output, and everything else to standard error."""
     console = terminal.console(stderr=True)
     folder = RunsFolder(options.out)
@@ -53,26 +54,34 @@ def sweep(options: Options) -> Outcome:
     for fault in faults:
         console.print(f"Left out of the tables: {fault}")
     asked_for = {job.run.board for job in jobs}
-    for board in boards:
-        if board.board in asked_for:
-            show(board, terminal.console())
-    console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
+    if show_boards:
+        for board in boards:
+            if board.board in asked_for:
+                show(board, terminal.console())
+        console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
     found = (records.get(folder.of(job.run)) for job in jobs)
     return Outcome([record for record in found if record], failures)
+
+
+@contextmanager
+def workers_for(jobs: Sequence[RunJob], options: Options, console: Console) -> Iterator[Pool]:
+    """As many workers as fit the machine, once they have filled the cache for these runs."""
+    shards = missing_shards(jobs)
+    fitting = usable_memory() // (WORKER_BYTES + max((job.memory for job in jobs), default=0))
+    most = min(fitting, max(len(jobs), len(shards)))
+    with Pool(
+        [] if options.debug else slots(options.jobs, options.track == "finetune", most)
+    ) as pool:
+        prepare(shards, pool, console)
+        FeatureFile.forget()
+        yield pool
 
 
 def _execute(
     jobs: Sequence[RunJob], options: Options, folder: RunsFolder, console: Console
 ) -> list[str]:
-    shards = missing_shards(jobs)
-    finetune = options.track == "finetune"
     failures = []
-    fitting = usable_memory() // (WORKER_BYTES + max((job.memory for job in jobs), default=0))
-    most = min(fitting, max(len(jobs), len(shards)))
-    places = [] if options.debug else slots(options.jobs, finetune, most)
-    with Pool(places) as pool:
-        prepare(shards, pool, console)
-        FeatureFile.forget()
+    with workers_for(jobs, options, console) as pool:
         for job, outcome in watch(pool, jobs, "Runs", console):
             if isinstance(outcome, Failed):
                 log = folder.save_failure(job.run, outcome.log)

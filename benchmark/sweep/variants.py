@@ -97,6 +97,7 @@ def _recipe(
     if not issubclass(method, GradientMethod):
         return None
     recipe = replace(method.finetune_recipe, **of_paper)
+    # A method with one recipe for both tracks is not rescaled to UniOOD's lengths.
     if options.track == "frozen" and method.frozen_recipe != method.finetune_recipe:
         recipe = replace(method.frozen_recipe, steps=method.frozen_recipe.steps * frozen_scale)
     steps = -(-recipe.steps // QUICK_DIVISOR) if options.budget == "quick" else recipe.steps

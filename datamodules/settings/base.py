@@ -94,9 +94,16 @@ def grant(truth: Side, quotas: dict[int, int], classes: tuple[str, ...], seed: i
 
 def answer_key(dataset: Dataset, task: Task, *truths: Side) -> AnswerKey:
     """From the true labels of the source and of the target."""
-    paths, labels = [], []
+    paths, labels, original = [], [], []
     for role, truth in zip(ROLES, truths, strict=True):
-        rows, names = task[role].unlabelled, dataset.domains[truth.domain].paths
-        paths += [names[image] for image in truth.images[rows]]
+        rows, domain = task[role].unlabelled, dataset.domains[truth.domain]
+        paths += [domain.paths[image] for image in truth.images[rows]]
         labels.append(truth.labels[rows])
-    return AnswerKey(task.classes, tuple(paths), np.concatenate(labels), task.new_classes)
+        original.append(domain.labels[truth.images[rows]])
+    return AnswerKey(
+        task.classes,
+        tuple(paths),
+        np.concatenate(labels),
+        task.new_classes,
+        np.concatenate(original),
+    )

@@ -24,21 +24,24 @@ def capture(
 ) -> Callable[[], T]:
     """A function that does what `step` does, to the very same tensors.
 
-    Kernels are compiled and tuned by really taking a few steps, so `state` and the optimiser,
-    which must be new, are put back afterwards. That is done in place: the graph holds addresses.
+    Kernels are compiled and tuned by really taking a few steps, so `state`, the random
+    generators and the optimiser, which must be new, are put back afterwards. That is done in place,
+    as the graph holds addresses.
     """
     saved = [(tensor, tensor.detach().clone()) for tensor in state]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP_STEPS):
-            step()
-    torch.cuda.current_stream().wait_stream(stream)
+    gpus = list({tensor.device for tensor, _ in saved if tensor.is_cuda})
+    with torch.random.fork_rng(gpus):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UP_STEPS):
+                step()
+        torch.cuda.current_stream().wait_stream(stream)
 
-    optimizer.zero_grad()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        result = step()
+        optimizer.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            result = step()
 
     with torch.no_grad():
         for tensor, value in saved:

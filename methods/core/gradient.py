@@ -57,6 +57,8 @@ class GradientMethod(Method):
         if self.config.adapter and encoder.fixed:
             self.encoder = Adapter(encoder)
         self.loop: Loop | None = None
+        self.neck: nn.Module = nn.Identity()
+        """Layers that `build` may put between the encoder and everything else."""
         self.build()
 
     # What a method writes
@@ -87,9 +89,12 @@ class GradientMethod(Method):
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The [B, D] features of the source and of the target."""
         if self.joint_pass:
-            both = self.encoder(torch.cat([batch.source, batch.target]))
+            both = self.neck(self.encoder(torch.cat([batch.source, batch.target])))
             return both[: len(batch.source)], both[len(batch.source) :]
-        return self.encoder(batch.source), self.encoder(batch.target)
+        return self.neck(self.encoder(batch.source)), self.neck(self.encoder(batch.target))
+
+    def features(self, role: Role) -> Tensor:
+        return self.neck(super().features(role))
 
     def stage(
         self,

@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from datamodules.sampling import Crop
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -28,8 +30,9 @@ class Recipe:
     balanced: bool = True
     """Draw every source class equally often."""
     augment_source: bool = True
-    """Random crop and flip, in place of the centre crop."""
+    """Crop and flip at random, in place of taking the centre."""
     augment_target: bool = True
+    crop: Crop = "fixed"
 
     def factor(self, step: int) -> float:
         """What every learning rate is multiplied by at a step."""
@@ -41,6 +44,11 @@ class Recipe:
             return max(step / warm_up, 1e-3)
         return (1 + math.cos(math.pi * (step - warm_up) / (self.steps - warm_up))) / 2
 
+
+TLLIB = Recipe(
+    batch_size=32, rate=0.003, schedule="step", gamma=3e-4, balanced=False, crop="resized"
+)
+"""What most methods of the Transfer Learning Library start from."""
 
 FROZEN = Recipe(
     steps=5_000,

@@ -41,6 +41,7 @@ class Stage:
             batch_size=self.recipe.batch_size,
             domains=self.domains,
             augmented=tuple(role for role in ROLES if augment[role]),
+            crop=self.recipe.crop,
             balanced=self.recipe.balanced,
             source_unknowns=self.source_unknowns,
             pairs=self.pairs,

@@ -1,7 +1,7 @@
 """UODTN: Unsupervised Open Domain Transfer Network."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
@@ -31,7 +31,7 @@ class Uodtn(Bgcn):
     trains; w is the share of new classes, except on I2AwA, which keeps the code's 0.09.
     """
 
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"i2awa": {"share": 0.09}}
+    dataset_defaults = {"i2awa": {"share": 0.09}}
 
     @dataclass(frozen=True)
     class Config(Bgcn.Config):

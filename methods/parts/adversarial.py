@@ -1,6 +1,7 @@
 """Gradient reversal and domain discriminators."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from methods.parts.precision import Wide
@@ -17,16 +18,20 @@ def ramp(x: Tensor) -> Tensor:
 
 
 def discriminator(
-    width: int, outputs: int = 1, batch_norm: bool = False, leak: float = 0
+    width: int, outputs: int = 1, batch_norm: bool = False, leak: float = 0, hidden: int = 1024
 ) -> nn.Sequential:
-    """Two hidden layers of 1024, with BatchNorm or else dropout. It gives the logit of "source"."""
+    """Two hidden layers, with BatchNorm or else dropout. It gives the logit of "source"."""
 
     def layer(inputs: int) -> list[nn.Module]:
-        linear, activation = nn.Linear(inputs, 1024), nn.LeakyReLU(leak)
-        return (
-            [linear, nn.BatchNorm1d(1024), activation]
-            if batch_norm
-            else [linear, activation, nn.Dropout()]
-        )
+        linear, activation = nn.Linear(inputs, hidden), nn.LeakyReLU(leak)
+        if batch_norm:
+            return [linear, nn.BatchNorm1d(hidden), activation]
+        return [linear, activation, nn.Dropout()]
 
-    return Wide(*layer(width), *layer(1024), nn.Linear(1024, outputs))
+    return Wide(*layer(width), *layer(hidden), nn.Linear(hidden, outputs))
+
+
+def domain_loss(verdicts: Tensor, source: Tensor | float = 1, target: Tensor | float = 1) -> Tensor:
+    """The source's mean weighted BCE plus the target's, from [2B, discriminators] logits."""
+    of_source, of_target = verdicts.chunk(2)
+    return (source * F.softplus(-of_source).mean(1) + target * F.softplus(of_target).mean(1)).mean()

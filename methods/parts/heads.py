@@ -7,24 +7,43 @@ from torch import Tensor, nn
 from methods.parts.stateful import Stateful
 
 
-class CosineHead(Stateful):
-    """Logits are the cosines to one prototype for each class, divided by a temperature.
+class UnitRows(Stateful):
+    """Weights whose rows are projected onto the unit sphere after each step.
 
-    The prototypes are projected onto the unit sphere after each step. Normalising them in the
-    forward pass would give other gradients.
+    Normalising them in the forward pass would give other gradients.
     """
 
-    def __init__(self, width: int, classes: int, temperature: float = 0.05) -> None:
+    def __init__(self, width: int, rows: int) -> None:
         super().__init__()
-        self.weight = nn.Linear(width, classes, bias=False).weight
-        self.temperature = temperature
+        self.weight = nn.Linear(width, rows, bias=False).weight
         with torch.no_grad():
             self.after_step()
+
+    def after_step(self) -> None:
+        self.weight.div_(torch.linalg.vector_norm(self.weight, dim=1, keepdim=True))
+
+
+class CosineHead(UnitRows):
+    """Logits are the cosines to one prototype for each class, divided by a temperature."""
+
+    def __init__(self, width: int, classes: int, temperature: float = 0.05) -> None:
+        super().__init__(width, classes)
+        self.temperature = temperature
 
     def forward(self, features: Tensor) -> Tensor:
         """[B, D] to [B, K]."""
         lengths = torch.linalg.vector_norm(features, dim=1, keepdim=True).clamp_min(1e-12)
         return F.linear(features, self.weight) / (lengths * self.temperature)
 
-    def after_step(self) -> None:
-        self.weight.div_(torch.linalg.vector_norm(self.weight, dim=1, keepdim=True))
+
+class Linears(nn.Module):
+    """Several linear layers as one product: [count, B, inputs] to [count, B, outputs]."""
+
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from benchmark import InputError, bench
-from benchmark.results import leaderboard
+from benchmark.results import cards, leaderboard
 from benchmark.results.boards import standings
 from benchmark.results.records import Record
 from benchmark.results.render import as_markdown, show
@@ -124,3 +124,7 @@ def test_adding_results_keeps_the_other_cells_until_a_version_is_raised(tmp_path
 def test_closed_visda_is_ranked_by_the_class_mean():
     boards = standings(record("m", "ab", 0, 1, setting="closed", dataset=d) for d in ("a", "visda"))
     assert [board.metrics[0] for board in boards] == ["accuracy", "class_accuracy"]
+
+
+def test_the_committed_cards_are_what_the_code_and_the_records_give():
+    assert (cards.ROOT / "docs/cards.md").read_text("utf-8") == cards.as_page()

@@ -77,3 +77,17 @@ def test_every_broken_image_is_named(tmp_path):
     assert len(caught.value.faults) == 2
     assert "cut.jpg" in str(caught.value)
     assert "empty.jpg" in str(caught.value)
+
+
+def test_a_resized_crop_equals_torchvisions_away_from_its_border():
+    images = Images(PIXELS, VIEW, flip=True)
+    picks = images.picks(np.arange(300) % 5, np.random.default_rng(0), "resized")
+    areas = picks[4] * picks[5] / 144
+    assert (areas.min(), areas.max()) == (pytest.approx(0.08, abs=0.03), pytest.approx(1, abs=0.1))
+    batch = images.cut(torch.from_numpy(picks))
+    assert batch.is_contiguous(memory_format=torch.channels_last)
+    for ours, (row, top, left, flip, *sides) in zip(batch, picks.T.tolist(), strict=True):
+        whole = normalised(Image.fromarray(PIXELS[row].numpy()))
+        box = reference.resized_crop(whole, top, left, *sides, [8, 8], antialias=False)
+        expected = reference.hflip(box) if flip else box
+        torch.testing.assert_close(ours[:, 1:-1, 1:-1], expected[:, 1:-1, 1:-1], atol=1e-4, rtol=0)

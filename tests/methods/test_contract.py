@@ -10,6 +10,7 @@ import pytest
 from datamodules.datasets import locating
 from methods import GradientMethod
 from methods.core.registry import registered
+from methods.universal.source_free import SourceFree
 from tests.toys import run_here
 
 CASES = [
@@ -18,6 +19,12 @@ CASES = [
     for track in ("frozen", "finetune")
     if track == "frozen" or issubclass(method, GradientMethod)
 ]
+
+
+@pytest.fixture(autouse=True)
+def without_tsne(monkeypatch):
+    """It takes seconds on a thousand images. `test_rivals.py` runs it on fewer."""
+    monkeypatch.setattr(SourceFree, "count_classes", lambda self, unit, multiples: 10)
 
 
 @pytest.fixture(scope="module")
@@ -69,5 +76,7 @@ def test_every_method_learns(method):
     """In its own setting, it must be right far more often than chance."""
     setting = registered()[method].designed_for[0]
     options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 200}
+    if issubclass(registered()[method], SourceFree):  # Its 200 would be one epoch.
+        options["steps"] = 1000
     [(record, _)] = run_here(setting=setting, method=method, **options)
     assert sum(record.counts.closest) > 0.25 * sum(record.counts.images)

@@ -1,0 +1,109 @@
+"""A card for each method, from its code and the committed records."""
+
+import ast
+import csv
+import inspect
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+
+from benchmark.results import leaderboard
+from benchmark.results.boards import Standings, standings
+from benchmark.results.render import METRIC_NAMES, markdown_table
+from methods import GradientMethod, Method, Recipe
+from methods.core.registry import registered
+
+ROOT = Path(__file__).parents[2]
+HEADING = """# Method cards
+
+`make leaderboard` writes this page from each method's code and the committed records. Our figures
+are means over all pairs. Published ones are in brackets and were not run here; their sources are in
+[published.csv](../leaderboards/published.csv). A recipe is for fine-tuning, and lists what differs
+from [DANCE's](methods.md#tracks-and-recipes).
+"""
+
+
+def as_page() -> str:
+    boards = standings(leaderboard.valid(leaderboard.read(leaderboard.COMMITTED)))
+    with (leaderboard.COMMITTED / "published.csv").open(encoding="utf-8") as file:
+        published = list(csv.DictReader(file))
+    cards = [_card(method, boards, published) for _, method in sorted(registered().items())]
+    return "\n\n".join([HEADING.strip(), *cards]) + "\n"
+
+
+def _card(
+    method: type[Method], boards: Sequence[Standings], published: list[dict[str, str]]
+) -> str:
+    file = Path(inspect.getfile(method)).relative_to(ROOT).as_posix()
+    parts = [f"## {method.name}", inspect.getdoc(method) or ""]
+    parts.append(f"Designed for {', '.join(method.designed_for)}. Code: [{file}](../{file}).")
+    if issubclass(method, GradientMethod):
+        recipe = asdict(method.finetune_recipe).items() - asdict(Recipe()).items()
+        own = [
+            f"On {name}: {_listed(values.items())}."
+            for name, values in method.dataset_defaults.items()
+        ]
+        parts.append(" ".join([f"Recipe: {_listed(recipe) or 'the same'}.", *own]))
+    notes = _notes(method.Config)
+    options = [
+        [name, str(value), notes.get(name, "")] for name, value in asdict(method.Config()).items()
+    ]
+    parts.append(markdown_table(["Option", "Default", "Meaning"], options, 0, 1, 2))
+    if figures := list(_figures(method, boards, published)):
+        header = ["Board", "Measure", "Ours", "Gain on source-only", "Published"]
+        parts.append(markdown_table(header, figures, 0, 1, 4))
+    return "\n\n".join(parts)
+
+
+def _listed(values: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(f"`{name}={value}`" for name, value in sorted(values))
+
+
+def _notes(config: type) -> dict[str, str]:
+    """The docstring under each field, which Python itself does not keep."""
+    notes = {}
+    for base in reversed(config.__mro__[:-1]):
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        assert isinstance(definition, ast.ClassDef)
+        for field, after in pairwise(definition.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                notes[ast.unparse(field.target)] = " ".join(ast.literal_eval(after.value).split())
+    return notes
+
+
+def _citation(figure: dict[str, str]) -> str:
+    oracle = ", best epoch by target labels" * (figure["selected"] == "yes")
+    return f"({figure['value']}, {figure['track']}{oracle})"
+
+
+def _figures(
+    method: type[Method], boards: Sequence[Standings], published: list[dict[str, str]]
+) -> Iterator[list[str]]:
+    for table in boards:
+        board, headline = table.board, table.metrics[0]
+        means = {row.name: row.means[headline] for row in table.rows if row.means}
+        if board.dataset == "digits" or method.name not in means:
+            continue
+        ours, control = means[method.name], means.get("source-only")
+        cell = {"method": method.name, "metric": headline} | dict(board)
+        theirs = [
+            _citation(p)
+            for p in published
+            if all(
+                p[key] == cell[key]
+                for key in ("method", "metric", "dataset", "setting", "split", "backbone")
+            )
+        ]
+        yield [
+            f"{board.dataset} {board.setting} ({board.split}), {board.track} {board.backbone}",
+            METRIC_NAMES[headline],
+            str(ours),
+            f"{ours.mean - control.mean:+.1f}" if control and control is not ours else "–",
+            " ".join(theirs) or "–",
+        ]
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "cards.md").write_text(as_page(), "utf-8")

@@ -1,0 +1,21 @@
+"""Experiments that answer one question each, with a table and a plot."""
+
+from benchmark import terminal
+from benchmark.options import Options
+from benchmark.studies.probe import unknown_probe
+from benchmark.studies.report import save
+from benchmark.studies.sweeps import ablation, openness, universal
+from datamodules.errors import choose
+
+STUDIES = {
+    "ablation": ablation,
+    "openness": openness,
+    "unknown-probe": unknown_probe,
+    "universal": universal,
+}
+
+
+def study(name: str, options: Options) -> None:
+    for findings in choose("study", name, STUDIES)(options):
+        files = save(findings, options.out / "studies" / name)
+        terminal.console(stderr=True).print(f"\nThe table and the plot are {files}.*")

@@ -1,0 +1,1 @@
+"""Deep methods for domains with the same classes."""

@@ -1,0 +1,50 @@
+"""DANN: the Domain-Adversarial Neural Network."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from methods import Batch
+from methods.core.adversary import Adversary
+from methods.core.recipe import TLLIB
+from methods.parts.adversarial import domain_loss, reverse
+from methods.parts.necks import WIDTH, bottleneck
+
+
+class Dann(Adversary):
+    """Domain-adversarial training of neural networks (Ganin et al., JMLR 2016).
+
+    A discriminator learns to tell the domains apart, and the features learn to defeat it. This is
+    TLlib's form. It rejects by entropy.
+    """
+
+    designed_for: ClassVar[tuple[str, ...]] = ("closed",)
+    finetune_recipe = replace(TLLIB, steps=20_000, rate=0.01, gamma=0.001, weight_decay=1e-3)
+    dataset_defaults = {
+        "officehome": {"steps": 30_000},
+        "visda": {"steps": 30_000, "crop": "centre"},
+    }
+    joint_pass = True
+
+    @dataclass(frozen=True)
+    class Config(Adversary.Config):
+        domain: float = 1.0
+        """The weight of the domain loss."""
+
+    config: Config
+
+    def build(self) -> None:
+        self.neck = bottleneck(self.encoder.width, norm=True, relu=True)
+        self.head = nn.Linear(WIDTH, len(self.task.classes))
+        self.critic = self.new_critic(batch_norm=True)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        source, target = self.embed(batch)
+        verdicts = self.critic(reverse(torch.cat([source, target]), self.strength(batch)))
+        return {
+            "source": F.cross_entropy(self.head(source), batch.source_labels),
+            "domain": self.config.domain * domain_loss(verdicts) / 2,
+        }

@@ -1,0 +1,1 @@
+"""Deep methods with an output for unknown images."""

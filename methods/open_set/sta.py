@@ -1,0 +1,112 @@
+"""STA: Separate To Adapt."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from methods import Batch, Predictions, Recipe, Role, Stage, entropy
+from methods.core.adversary import Adversary
+from methods.parts.adversarial import domain_loss, ramp, reverse
+from methods.parts.heads import Linears
+from methods.parts.necks import WIDTH
+from methods.parts.precision import Wide
+
+PHASES = (500, 400, 1500, 400)
+"""The steps of each stage's two phases."""
+PICKED = 2
+"""How many images of a batch are taken as surely known, or as surely unknown."""
+
+
+class Sta(Adversary):
+    """Separate to adapt (Liu, Cao, Long, Wang and Yang, CVPR 2019).
+
+    One-against-rest heads pick the most and the least familiar target images, which teach a
+    classifier of known against unknown. Its verdicts then weigh an adversarial alignment.
+
+    It keeps its own recipe on both tracks. Departure: the backbone is not reloaded for the second
+    stage; the first leaves its weights alone, but has moved BatchNorm's statistics.
+    """
+
+    designed_for = ("open",)
+    finetune_recipe = frozen_recipe = Recipe(
+        sum(PHASES), 32, 0.001, schedule="step", balanced=False
+    )
+
+    @dataclass(frozen=True)
+    class Config(Adversary.Config):
+        domain: float = 0.3
+        entropy: float = 0.1
+        unknown: float = 0.3
+        """The weight of the last phase's pull towards the unknown output."""
+
+    config: Config
+
+    def build(self) -> None:
+        classes, width = len(self.task.classes), self.encoder.width
+        self.experts = Wide(
+            *(
+                nn.Linear(width, classes * WIDTH),
+                nn.BatchNorm1d(classes * WIDTH),
+                nn.LeakyReLU(0.2),
+            ),
+            nn.Unflatten(1, (classes, WIDTH)),
+        )
+        self.expert_heads = Linears(classes, WIDTH, 1)
+        self.separator = Wide(nn.Linear(width, WIDTH), nn.LeakyReLU(0.2), nn.Linear(WIDTH, 2))
+        self.bottleneck = Wide(nn.Linear(width, WIDTH), nn.BatchNorm1d(WIDTH), nn.LeakyReLU(0.2))
+        self.head = nn.Linear(WIDTH, classes + 1)
+        self.critic = self.new_critic(batch_norm=True, leak=0.2)
+        self.phases = [-(-steps * self.recipe.steps // sum(PHASES)) for steps in PHASES]
+
+    def stages(self) -> list[Stage]:
+        first = replace(self.recipe, steps=sum(self.phases[:2]))
+        second = replace(self.recipe, steps=sum(self.phases[2:]), rate=self.recipe.rate / 2)
+        separating = dict.fromkeys([self.experts, self.expert_heads, self.separator], 1.0)
+        adapting = dict.fromkeys([self.bottleneck, self.head, self.critic], 1.0)
+        adapting[self.encoder] = self.recipe.backbone_factor
+        return [
+            self.stage(self.separate, first, separating),
+            self.stage(self.losses, second, adapting),
+        ]
+
+    def familiarity(self, features: Tensor) -> Tensor:
+        """[B, K] The logit of each class against the rest."""
+        return self.expert_heads(self.experts(features).transpose(0, 1))[:, :, 0].T
+
+    def separate(self, batch: Batch) -> dict[str, Tensor]:
+        source, target = self.embed(batch)
+        logits = self.familiarity(source)
+        one_hot = torch.zeros_like(logits).scatter(1, batch.source_labels[:, None], 1)
+        with torch.no_grad():
+            order = self.familiarity(target).sigmoid().sum(1).argsort(descending=True)
+        known, unknown = (
+            self.separator(target.index_select(0, rows))
+            for rows in (order[:PICKED], order[-PICKED:])
+        )
+        errors = -known.log_softmax(1)[:, 0].mean() - unknown.log_softmax(1)[:, 1].mean()
+        return {
+            "experts": F.binary_cross_entropy_with_logits(logits, one_hot, reduction="sum")
+            / len(source),
+            "separator": (batch.step >= self.phases[0]) * errors,
+        }
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        config, features = self.config, self.embed(batch)
+        known = self.separator(features[1].detach()).softmax(1)[:, 0].detach()
+        source, target = map(self.bottleneck, features)
+        logits = self.head(target)
+        verdicts = self.critic(reverse(torch.cat([source, target]), ramp(batch.step / 500)))
+        strangest = logits.index_select(0, known.argsort()[:PICKED])
+        last_phase = batch.step >= self.phases[2]
+        return {
+            "source": F.cross_entropy(self.head(source), batch.source_labels),
+            "domain": config.domain * domain_loss(verdicts, target=known),
+            "entropy": config.entropy * (known * entropy(logits)).mean(),
+            "unknown": -config.unknown * strangest.log_softmax(1)[:, -1].mean() * last_phase,
+        }
+
+    def decide(self, features: Tensor, role: Role) -> Predictions:
+        logits = self.head(self.bottleneck(features))
+        return Predictions.from_scores(logits[:, :-1], unknown=logits[:, -1])

@@ -1,0 +1,59 @@
+"""SAN: the Selective Adversarial Network."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from methods import Batch, entropy
+from methods.core.adversary import Adversary
+from methods.core.recipe import TLLIB
+from methods.parts.adversarial import domain_loss, reverse
+from methods.parts.heads import Linears
+from methods.parts.necks import WIDTH, bottleneck
+from methods.parts.precision import Wide
+
+
+class San(Adversary):
+    """Partial transfer learning with selective adversarial networks (Cao et al., CVPR 2018).
+
+    Each class has its own discriminator, which sees each image as much as it seems to be of that
+    class. Rare classes are aligned less. It rejects by entropy.
+
+    The weighting is the official code's. Departure: the test uses one crop, not ten.
+    """
+
+    designed_for = ("partial",)
+    finetune_recipe = replace(TLLIB, steps=50_000, batch_size=36, gamma=0.001, crop="fixed")
+    joint_pass = True
+
+    @dataclass(frozen=True)
+    class Config(Adversary.Config):
+        domain: float = 1.0
+        entropy: float = 0.2
+
+    config: Config
+
+    def build(self) -> None:
+        classes, width = len(self.task.classes), self.critic_width
+        self.neck = bottleneck(self.encoder.width)
+        self.head = nn.Linear(WIDTH, classes)
+        self.critics = Wide(
+            *(Linears(classes, WIDTH, width), nn.ReLU(), nn.Dropout()),
+            *(Linears(classes, width, width), nn.ReLU(), nn.Dropout()),
+            Linears(classes, width, 1),
+        )
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        features = torch.cat(self.embed(batch))
+        logits = self.head(features)
+        shares = logits.detach().softmax(1).T[:, :, None]
+        frequencies = shares.mean(1, keepdim=True)
+        strengths = self.strength(batch) * frequencies / frequencies.max()
+        verdicts = self.critics(reverse(shares * features, strengths))[:, :, 0].T
+        return {
+            "source": F.cross_entropy(logits.chunk(2)[0], batch.source_labels),
+            "domain": self.config.domain * len(shares) * domain_loss(verdicts) / 2,
+            "entropy": self.config.entropy * entropy(logits).mean(),
+        }

@@ -1,0 +1,1 @@
+"""Deep methods for domains that may each have classes of their own."""

@@ -1,0 +1,149 @@
+"""UniOT: a Unified Optimal Transport framework."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from methods import Batch, CosineHead, GradientMethod, Predictions, Role, Stage
+from methods.core.samples import Floats
+from methods.parts.encoders import Backbone
+from methods.parts.necks import WIDTH
+from methods.parts.precision import Wide
+from methods.parts.transport import sinkhorn, unbalanced
+
+
+class Uniot(GradientMethod):
+    """Unified optimal transport for universal domain adaptation (Chang et al., NeurIPS 2022).
+
+    Unbalanced transport to the source's prototypes finds the target images of shared classes.
+    Balanced transport to prototypes of the target's own clusters the rest.
+
+    Its decision is random and weighs all images at once. It rejects many where none is unknown.
+
+    Departures: transport is solved by Newton's method, to the same fixed point; on frozen features
+    the projection's hidden layer is 512 wide, not 2048.
+    """
+
+    designed_for = ("universal",)
+    dataset_defaults = {
+        "officehome": {"prototypes": 150, "queue": 4000, "memory": 1.0},
+        "visda": {"prototypes": 500, "queue": 5000},
+    }
+
+    @dataclass(frozen=True)
+    class Config(GradientMethod.Config):
+        discovery: float = 0.1
+        """The weight of private-class discovery."""
+        detection: float = 0.1
+        """The weight of common-class detection."""
+        delay: int = 100
+        """Steps before detection starts."""
+        prototypes: PositiveInt = 50
+        queue: PositiveInt = 2000
+        memory: Annotated[float, Field(ge=0, le=1)] = 0.7
+        """μ, the share of β that each step keeps."""
+        hidden: PositiveInt | None = None
+
+    config: Config
+
+    def build(self) -> None:
+        classes, config = len(self.task.classes), self.config
+        hidden = config.hidden or (2048 if isinstance(self.encoder, Backbone) else 512)
+        self.neck = Wide(nn.Linear(self.encoder.width, hidden), nn.ReLU(), nn.Linear(hidden, WIDTH))
+        self.head = CosineHead(WIDTH, classes, 0.1)
+        self.clusters = CosineHead(WIDTH, config.prototypes, 0.1)
+        length = max(1, config.queue // self.recipe.batch_size) * self.recipe.batch_size
+        self.queue = nn.Buffer(torch.zeros(length, WIDTH))
+        self.queued_rows = nn.Buffer(torch.zeros(length, dtype=torch.int64))
+        self.shares = nn.Buffer(torch.full((classes,), 1 / classes, dtype=torch.float64))
+        self.log_y = np.zeros(classes)
+
+    def stages(self) -> list[Stage]:
+        self.rng = np.random.default_rng(self.data.seed)
+        return [replace(self.stage(self.losses), refresh=self.fill_queue)]
+
+    def fill_queue(self) -> None:
+        rows = np.resize(self.rng.permutation(len(self.task.target)), len(self.queue))
+        self.queued_rows.copy_(torch.from_numpy(rows))
+        self.queue.copy_(F.normalize(self.features("target"))[self.queued_rows])
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The projection has no BatchNorm, so one product serves both domains."""
+        both = self.neck(torch.cat([self.encoder(batch.source), self.encoder(batch.target)]))
+        return both[: len(batch.source)], both[len(batch.source) :]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        source, target = self.embed(batch)
+        self.latest = unit = F.normalize(target.detach())
+        losses = {
+            "source": F.cross_entropy(self.head(source), batch.source_labels),
+            "discovery": self.config.discovery * self.discovery(target, unit, batch.target_rows),
+        }
+        if batch.step > self.config.delay:
+            plan = self.transport(torch.cat([unit, self.queue]), 1e-4)
+            kept = accepted(plan)[: len(unit)]
+            self.shares.lerp_(torch.from_numpy(plan.sum(0)).to(self.device), 1 - self.config.memory)
+            labels = torch.from_numpy(np.where(kept, plan[: len(unit)].argmax(1), -100)).to(
+                self.device
+            )
+            errors = F.cross_entropy(self.head(target), labels, reduction="sum")
+            losses["detection"] = self.config.detection * errors / max(1, kept.sum())
+        return losses
+
+    def after_step(self, batch: Batch) -> None:
+        size = len(self.latest)
+        places = (torch.arange(size, device=self.device) + size * batch.step.long()) % len(
+            self.queue
+        )
+        self.queue.index_copy_(0, places, self.latest)
+        self.queued_rows.index_copy_(0, places, batch.target_rows)
+
+    def discovery(self, target: Tensor, unit: Tensor, rows: Tensor) -> Tensor:
+        """Each image takes its own soft cluster, and swaps one with its nearest neighbour."""
+        queued = (unit @ self.queue.T).masked_fill_(torch.isin(self.queued_rows, rows), -2)
+        nearest, live = queued.max(1), (unit @ unit.T).fill_diagonal_(-2).max(1)
+        neighbours = torch.where(
+            (live.values > nearest.values)[:, None], unit[live.indices], self.queue[nearest.indices]
+        )
+        others = self.queue[torch.randperm(len(self.queue))[: self.config.prototypes]]
+        logits = self.clusters(torch.cat([target, neighbours, others]))
+        size, clusters = len(unit), sinkhorn(logits.detach() * self.clusters.temperature)
+        own, theirs = clusters[:size], clusters[size : 2 * size]
+        swapped = F.cross_entropy(logits[:size], theirs) + F.cross_entropy(
+            logits[size : 2 * size], own
+        )
+        return (F.cross_entropy(logits[:size], own) + swapped / 2) / 2
+
+    def transport(self, unit: Tensor, tolerance: float) -> Floats:
+        """The plan for these images, and after them for rows that even out known and unknown."""
+        prototypes, shares = self.head.get_parameter("weight").detach(), self.shares.cpu().numpy()
+        cosines = (unit @ prototypes.T).double().cpu().numpy()
+        surplus = 2 * int((cosines.max(1) > 0.7).sum()) - len(cosines)
+        if surplus > 0:
+            rows = cosines[self.rng.integers(len(cosines), size=surplus)]
+            farthest = (prototypes @ prototypes.T).cpu().numpy()[rows.argmin(1)]
+            added = (rows + farthest) / np.sqrt(2 + 2 * rows.min(1, keepdims=True)).clip(min=1e-6)
+        else:
+            plan, self.log_y = unbalanced(cosines, shares, self.log_y, tolerance)
+            sure = np.flatnonzero(accepted(plan))
+            added = cosines[self.rng.choice(sure, -surplus) if len(sure) else sure]
+        plan, self.log_y = unbalanced(np.vstack([cosines, added]), shares, self.log_y, tolerance)
+        return plan
+
+    def decide(self, features: Tensor, role: Role) -> Predictions:
+        plan = self.transport(F.normalize(features), 1e-6)
+        mass, best = len(plan) * plan[: len(features)].max(1), plan[: len(features)].argmax(1)
+        return Predictions.of(best, mass / (1 + mass), -mass, mass <= 1)
+
+
+def accepted(plan: Floats) -> NDArray[np.bool_]:
+    """Rows with more than an even share of the mass, in a class with at least an even share."""
+    best = plan.argmax(1)
+    heavy = plan[np.arange(len(plan)), best] > 1 / len(plan)
+    return heavy & (plan.sum(0) >= 1 / plan.shape[1])[best]
