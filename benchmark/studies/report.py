@@ -30,17 +30,18 @@ class Findings:
 def save(findings: Findings, folder: Path) -> Path:
     """Print the table, and write it as Markdown, the runs as CSV and the plot as PNG."""
     by_seed = findings.values.groupby(["row", "column", "seed"], sort=False).value.mean()
-    cells = by_seed.groupby(["row", "column"], sort=False).agg(lambda v: Figure.of(list(v)))
+    by_cell = by_seed.groupby(["row", "column"], sort=False)
+    cells = {key: Figure.of(list(values)) for key, values in by_cell}
     rows, columns = findings.values.row.unique(), findings.values.column.unique()
-    means = cells.map(lambda figure: figure.mean).unstack().loc[rows, columns]
+    means = by_cell.mean().unstack().loc[rows, columns]
     if findings.baseline:
         means = means - means.loc[findings.baseline]
 
-    def cell(row: str, column: object) -> str:
-        if (row, column) not in cells.index:
+    def cell(row: str, column: str) -> str:
+        if (row, column) not in cells:
             return "–"
         gain = findings.baseline not in (None, row)
-        return f"{cells.loc[row, column]}" + f" ({means.loc[row, column]:+.1f})" * gain
+        return f"{cells[row, column]}" + f" ({means.loc[row, column]:+.1f})" * gain
 
     header = [findings.along or "", *map(str, columns)]
     lines = [[row, *(cell(row, column) for column in columns)] for row in rows]

@@ -19,9 +19,11 @@ def sinkhorn(cosines: Tensor) -> Tensor:
 
 
 def unbalanced(
-    cosines: Floats, shares: Floats, start: Floats, tolerance: float
+    cosines: Floats, shares: Floats, start: Floats, tolerance: float, copies: Floats | float = 1
 ) -> tuple[Floats, Floats]:
-    """The [N, K] plan with total 1, for even rows and columns near `shares`, and its ln y.
+    """The [K, N] plan for even images and classes near `shares`, and its ln y.
+
+    An image may stand for several `copies` of itself; with those counted, the plan's total is 1.
 
     The usual iteration x ← (a/Ey)^κ, y ← (β/Eᵀx)^κ takes hundreds of rounds, as κ is near 1.
     Newton's method finds its fixed point in a few, from the `start` that the last problem left.
@@ -29,26 +31,28 @@ def unbalanced(
     kernel = np.exp((cosines - 1) / ENTROPY)
     wanted, identity = np.log(shares.clip(min=1e-300)), np.eye(len(shares))
 
-    def at(log_y: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def at(log_y: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
         y = np.exp(log_y - log_y.max())
-        totals = kernel @ y
-        x = totals**-KAPPA
-        pull = x @ kernel
+        totals = y @ kernel
+        x = copies * totals**-KAPPA
+        pull = kernel @ x
         residual = log_y - KAPPA * (wanted - np.log(pull))
         # A factor common to all of y changes only the plan's total.
-        return residual - residual.mean(), y, x, np.sqrt(x / totals)
+        return residual - residual.mean(), y, x, totals, pull
 
-    log_y, (residual, y, x, root) = start, at(start)
+    log_y, (residual, y, x, totals, pull) = start, at(start)
     for _ in range(200):
-        if (error := np.linalg.norm(residual)) < tolerance:
+        if (error := residual @ residual) < tolerance**2:
             break
-        scaled = kernel * root[:, None]
-        jacobian = identity - KAPPA**2 * (scaled.T @ scaled) * y / (x @ kernel)[:, None]
-        step = np.linalg.solve(jacobian, residual)
+        scaled = kernel * np.sqrt(x / totals)
+        step = np.linalg.solve(
+            identity - KAPPA**2 * (scaled @ scaled.T) * y / pull[:, None], residual
+        )
         for _ in range(30):
-            if np.linalg.norm((tried := at(log_y - step))[0]) < error:
+            if (tried := at(log_y - step))[0] @ tried[0] < error:
                 break
             step /= 2
-        log_y, (residual, y, x, root) = log_y - step, tried
-    plan = kernel * y * x[:, None]
-    return plan / plan.sum(), log_y - log_y.max()
+        log_y, (residual, y, x, totals, pull) = log_y - step, tried
+    kernel *= (y / (y @ pull))[:, None]
+    kernel *= x / copies
+    return kernel, log_y - log_y.max()

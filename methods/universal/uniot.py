@@ -18,6 +18,19 @@ from methods.parts.precision import Wide
 from methods.parts.transport import sinkhorn, unbalanced
 
 
+@dataclass(frozen=True)
+class Plan:
+    masses: Floats
+    """[K, N] As multiples of an image's even share."""
+    totals: Floats
+    """[K] They sum to 1."""
+
+    def accepted(self, count: int) -> NDArray[np.bool_]:
+        """Which of the first images have over an even share, in a class with at least one."""
+        masses, common = self.masses[:, :count], self.totals >= 1 / len(self.totals)
+        return masses[common].max(0, initial=0) > masses[~common].max(0, initial=1)
+
+
 class Uniot(GradientMethod):
     """Unified optimal transport for universal domain adaptation (Chang et al., NeurIPS 2022).
 
@@ -87,11 +100,9 @@ class Uniot(GradientMethod):
         }
         if batch.step > self.config.delay:
             plan = self.transport(torch.cat([unit, self.queue]), 1e-4)
-            kept = accepted(plan)[: len(unit)]
-            self.shares.lerp_(torch.from_numpy(plan.sum(0)).to(self.device), 1 - self.config.memory)
-            labels = torch.from_numpy(np.where(kept, plan[: len(unit)].argmax(1), -100)).to(
-                self.device
-            )
+            kept, best = plan.accepted(len(unit)), plan.masses[:, : len(unit)].argmax(0)
+            self.shares.lerp_(torch.from_numpy(plan.totals).to(self.device), 1 - self.config.memory)
+            labels = torch.from_numpy(np.where(kept, best, -100)).to(self.device)
             errors = F.cross_entropy(self.head(target), labels, reduction="sum")
             losses["detection"] = self.config.detection * errors / max(1, kept.sum())
         return losses
@@ -106,12 +117,17 @@ class Uniot(GradientMethod):
 
     def discovery(self, target: Tensor, unit: Tensor, rows: Tensor) -> Tensor:
         """Each image takes its own soft cluster, and swaps one with its nearest neighbour."""
-        queued = (unit @ self.queue.T).masked_fill_(torch.isin(self.queued_rows, rows), -2)
+        in_batch = rows.new_zeros(len(self.task.target), dtype=torch.bool).index_fill_(
+            0, rows, True
+        )
+        queued = (unit @ self.queue.T).index_fill_(
+            1, in_batch[self.queued_rows].nonzero()[:, 0], -2
+        )
         nearest, live = queued.max(1), (unit @ unit.T).fill_diagonal_(-2).max(1)
         neighbours = torch.where(
             (live.values > nearest.values)[:, None], unit[live.indices], self.queue[nearest.indices]
         )
-        others = self.queue[torch.randperm(len(self.queue))[: self.config.prototypes]]
+        others = self.queue[self.rng.permutation(len(self.queue))[: self.config.prototypes]]
         logits = self.clusters(torch.cat([target, neighbours, others]))
         size, clusters = len(unit), sinkhorn(logits.detach() * self.clusters.temperature)
         own, theirs = clusters[:size], clusters[size : 2 * size]
@@ -120,30 +136,29 @@ class Uniot(GradientMethod):
         )
         return (F.cross_entropy(logits[:size], own) + swapped / 2) / 2
 
-    def transport(self, unit: Tensor, tolerance: float) -> Floats:
-        """The plan for these images, and after them for rows that even out known and unknown."""
+    def transport(self, unit: Tensor, tolerance: float) -> Plan:
+        """The plan for these images, with rows added that even out known and unknown."""
         prototypes, shares = self.head.get_parameter("weight").detach(), self.shares.cpu().numpy()
-        cosines = (unit @ prototypes.T).double().cpu().numpy()
-        surplus = 2 * int((cosines.max(1) > 0.7).sum()) - len(cosines)
-        if surplus > 0:
-            rows = cosines[self.rng.integers(len(cosines), size=surplus)]
-            farthest = (prototypes @ prototypes.T).cpu().numpy()[rows.argmin(1)]
-            added = (rows + farthest) / np.sqrt(2 + 2 * rows.min(1, keepdims=True)).clip(min=1e-6)
-        else:
-            plan, self.log_y = unbalanced(cosines, shares, self.log_y, tolerance)
-            sure = np.flatnonzero(accepted(plan))
-            added = cosines[self.rng.choice(sure, -surplus) if len(sure) else sure]
-        plan, self.log_y = unbalanced(np.vstack([cosines, added]), shares, self.log_y, tolerance)
-        return plan
+
+        def solve(cosines: Floats, copies: Floats) -> Plan:
+            masses, self.log_y = unbalanced(cosines, shares, self.log_y, tolerance, copies)
+            return Plan(masses * copies.sum(), masses @ copies)
+
+        cosines = (prototypes @ unit.T).double().cpu().numpy()
+        surplus = 2 * int((cosines.max(0) > 0.7).sum()) - len(unit)
+        if surplus > 0:  # Add mixtures of an image and its farthest prototype.
+            drawn = cosines[:, self.rng.integers(len(unit), size=surplus)]
+            farthest = (prototypes @ prototypes.T).cpu().numpy()[:, drawn.argmin(0)]
+            mixed = (drawn + farthest) / np.sqrt(2 + 2 * drawn.min(0)).clip(min=1e-6)
+            return solve(np.hstack([cosines, mixed]), np.ones(len(unit) + surplus))
+        first = solve(cosines, np.ones(len(unit)))
+        if not len(sure := np.flatnonzero(first.accepted(len(unit)))):
+            return first
+        return solve(
+            cosines, 1.0 + np.bincount(self.rng.choice(sure, -surplus), minlength=len(unit))
+        )
 
     def decide(self, features: Tensor, role: Role) -> Predictions:
-        plan = self.transport(F.normalize(features), 1e-6)
-        mass, best = len(plan) * plan[: len(features)].max(1), plan[: len(features)].argmax(1)
-        return Predictions.of(best, mass / (1 + mass), -mass, mass <= 1)
-
-
-def accepted(plan: Floats) -> NDArray[np.bool_]:
-    """Rows with more than an even share of the mass, in a class with at least an even share."""
-    best = plan.argmax(1)
-    heavy = plan[np.arange(len(plan)), best] > 1 / len(plan)
-    return heavy & (plan.sum(0) >= 1 / plan.shape[1])[best]
+        masses = self.transport(F.normalize(features), 1e-6).masses[:, : len(features)]
+        mass = masses.max(0)
+        return Predictions.of(masses.argmax(0), mass / (1 + mass), -mass, mass <= 1)

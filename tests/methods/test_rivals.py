@@ -287,8 +287,12 @@ def test_newton_finds_the_fixed_point_of_unbalanced_transport(seed):
     rng = np.random.default_rng(seed)
     cosines = rng.uniform(-0.2, 0.9, (200, 8)) * rng.uniform(0.2, 1, 8)
     shares = rng.dirichlet(np.full(8, 0.5))
-    plan, _ = unbalanced(cosines, shares, 10 * rng.normal(size=8), 1e-9)
-    assert np.allclose(plan, iterated_transport(cosines, shares), atol=1e-8)
+    plan, _ = unbalanced(
+        cosines.T, shares, 10 * rng.normal(size=8), 1e-9, 1.0 + (np.arange(200) < 50)
+    )
+    assert np.allclose(
+        plan.T, iterated_transport(np.vstack([cosines, cosines[:50]]), shares)[:200], atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("sure", [False, True], ids=["few positives", "many positives"])
@@ -323,7 +327,7 @@ def test_uniots_losses(sure):
         ]
 
     rng, even, rows = np.random.default_rng(0), np.full(K, 1 / K), torch.cat([f, queue])
-    rng.permutation(41)
+    rng.permutation(41), rng.permutation(len(queue))  # The draws that came before.
     s = (rows @ w.T).double().numpy()
     surplus = (s.max(1) > 0.7).sum() - (s.max(1) <= 0.7).sum()
     assert (surplus > 0) == sure
@@ -333,7 +337,7 @@ def test_uniots_losses(sure):
     else:
         added = s[rng.choice(accepted(iterated_transport(s, even)), -surplus)]
     plan = iterated_transport(np.vstack([s, added]), even)
-    errors = [-x.pt[i][plan[i].argmax()].log() for i in accepted(plan) if i < B]
+    errors = [-m.head(x.ut).softmax(1)[i][plan[i].argmax()].log() for i in accepted(plan) if i < B]
     assert bool(errors) != sure
     assert float(found["detection"].detach()) == pytest.approx(
         0.1 * float(mean(errors or [0])), abs=1e-4
