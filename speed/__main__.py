@@ -30,7 +30,7 @@ def command_line() -> Iterator[Timing]:
 def main(names: list[str]) -> None:
     """Take the named measurements, or all."""
     every = [deep.frozen_dance, deep.extraction, deep.finetuning]
-    every += [solvers.daod, solvers.ati, solvers.shallow, command_line]
+    every += [solvers.daod, solvers.ati, solvers.shallow, deep.methods, command_line]
     chosen = [choose("measurement", name, {m.__name__: m for m in every}) for name in names]
     cores = torch.get_num_threads()
     print(f"{device_name(local_device())}, {cores} cores, torch {torch.__version__}\n")

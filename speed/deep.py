@@ -15,6 +15,7 @@ from benchmark.sweep.hardware import local_device, threads
 from benchmark.sweep.run import RunJob
 from datamodules.task import Role
 from methods import reject_by_entropy
+from methods.core.registry import registered
 from speed import plain
 from speed.timing import Timing, features, ignore, ready_jobs, timed
 
@@ -53,6 +54,20 @@ def plain_frozen_dance(job: RunJob) -> tuple[float, float]:
             lambda: plain.frozen_dance(source, labels, target, 5000), time.process_time
         )
     return seconds, score(reject_by_entropy(logits), job.key).scores.h_score or 0.0
+
+
+def methods() -> Iterator[Timing]:
+    """Each in a setting of its own. Office-31 has no open-domain split, so that one uses digits."""
+    for name, method in registered().items():
+        setting = "universal" if "universal" in method.designed_for else method.designed_for[0]
+        small = setting == "open-domain"
+        dataset, pair = (
+            ("digits", "printed:handwritten") if small else ("office31", "amazon:webcam")
+        )
+        [job] = ready_jobs(name, dataset, setting=setting, pairs=pair)
+        yield Timing(
+            f"`{name}`, {dataset} {setting}", "CPU s", job(ignore)[0].execution.cpu_seconds
+        )
 
 
 def extraction() -> Iterator[Timing]:

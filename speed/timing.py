@@ -38,9 +38,9 @@ def timed(work: Callable[[], T], clock: Callable[[], float] = time.perf_counter)
     return clock() - start, result
 
 
-def ready_jobs(method: str, **options: Any) -> list[RunJob]:
-    """Runs on Office-31, with their inputs in the cache."""
-    jobs = plan(Options.parse(dataset="office31", method=method, **options), print)
+def ready_jobs(method: str, dataset: str = "office31", **options: Any) -> list[RunJob]:
+    """Runs, with their inputs in the cache."""
+    jobs = plan(Options.parse(dataset=dataset, method=method, **options), print)
     for shard in missing_shards(jobs):
         shard(ignore)
     return jobs
