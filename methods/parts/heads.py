@@ -7,33 +7,30 @@ from torch import Tensor, nn
 from methods.parts.stateful import Stateful
 
 
-class UnitRows(Stateful):
-    """Weights whose rows are projected onto the unit sphere after each step.
+class CosineHead(Stateful):
+    """Logits are the cosines to one prototype for each class, divided by a temperature.
 
-    Normalising them in the forward pass would give other gradients.
+    The prototypes are projected onto the unit sphere after each step. Normalising them in the
+    forward pass would give other gradients.
     """
 
-    def __init__(self, width: int, rows: int) -> None:
+    def __init__(self, width: int, classes: int, temperature: float = 0.05) -> None:
         super().__init__()
-        self.weight = nn.Linear(width, rows, bias=False).weight
+        self.weight = nn.Linear(width, classes, bias=False).weight
+        self.temperature = temperature
         with torch.no_grad():
             self.after_step()
 
-    def after_step(self) -> None:
-        self.weight.div_(torch.linalg.vector_norm(self.weight, dim=1, keepdim=True))
-
-
-class CosineHead(UnitRows):
-    """Logits are the cosines to one prototype for each class, divided by a temperature."""
-
-    def __init__(self, width: int, classes: int, temperature: float = 0.05) -> None:
-        super().__init__(width, classes)
-        self.temperature = temperature
-
     def forward(self, features: Tensor) -> Tensor:
         """[B, D] to [B, K]."""
+        return self.logits(features, self.weight)
+
+    def logits(self, features: Tensor, directions: Tensor) -> Tensor:
         lengths = torch.linalg.vector_norm(features, dim=1, keepdim=True).clamp_min(1e-12)
-        return F.linear(features, self.weight) / (lengths * self.temperature)
+        return F.linear(features, directions) / (lengths * self.temperature)
+
+    def after_step(self) -> None:
+        self.weight.div_(torch.linalg.vector_norm(self.weight, dim=1, keepdim=True))
 
 
 class Linears(nn.Module):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods import Batch, GradientMethod, Predictions, Role
-from methods.parts.heads import UnitRows
+from methods import Batch, CosineHead, GradientMethod, Predictions, Role
+from methods.parts.encoders import Backbone
 
 
 class Ovanet(GradientMethod):
@@ -16,7 +16,8 @@ class Ovanet(GradientMethod):
     Each class learns its border to the nearest other class. An image outside the border of its
     likeliest class is rejected, so there is no threshold to choose.
 
-    Departure: logarithms come from logits, and need no guard.
+    Departures: logarithms come from logits, and need no guard; on frozen features both heads are
+    cosine heads, as UniOOD's recipe has it.
     """
 
     designed_for = ("open", "universal")
@@ -29,13 +30,18 @@ class Ovanet(GradientMethod):
     config: Config
 
     def build(self) -> None:
-        self.head = nn.Linear(self.encoder.width, len(self.task.classes), bias=False)
-        self.open_head = UnitRows(self.encoder.width, 2 * len(self.task.classes))
+        classes, width = len(self.task.classes), self.encoder.width
+        self.cosine = not isinstance(self.encoder, Backbone)
+        self.head = (
+            CosineHead(width, classes) if self.cosine else nn.Linear(width, classes, bias=False)
+        )
+        self.open_head = CosineHead(width, 2 * classes)
 
     def inside(self, features: Tensor) -> Tensor:
         """[B, K] The logit of each class against the rest. A pair's softmax needs only its gap."""
         outside, inside = self.open_head.weight.chunk(2)
-        return F.linear(features, inside - outside)
+        gap = inside - outside
+        return self.open_head.logits(features, gap) if self.cosine else F.linear(features, gap)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         source, target = self.embed(batch)

@@ -203,7 +203,8 @@ def uan(m, x):
 
 def ovanet(m, x):
     os, ot = (
-        [(m.open_head.weight @ u).view(2, K).softmax(0)[1] for u in us] for us in (x.us, x.ut)
+        [(m.open_head.weight @ u / (0.05 * u.norm())).view(2, K).softmax(0)[1] for u in us]
+        for us in (x.us, x.ut)
     )
     hardest = [max(bce(o[k], 0) for k in range(K) if k != y) for o, y in zip(os, x.y, strict=True)]
     return {
