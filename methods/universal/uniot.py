@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from methods import Batch, CosineHead, GradientMethod, Predictions, Role, Stage
@@ -40,7 +40,8 @@ class Uniot(GradientMethod):
     Its decision is random and weighs all images at once. It rejects many where none is unknown.
 
     Departures: transport is solved by Newton's method, to the same fixed point; on frozen features
-    the projection's hidden layer is 512 wide, not 2048.
+    the projection's hidden layer is 512 wide, not 2048, and the source's head has the τ = 0.05 of
+    UniOOD's recipe. The paper's 0.1 (`temperature=0.1`) rejects fewer known images there.
     """
 
     designed_for = ("universal",)
@@ -62,14 +63,18 @@ class Uniot(GradientMethod):
         memory: Annotated[float, Field(ge=0, le=1)] = 0.7
         """μ, the share of β that each step keeps."""
         hidden: PositiveInt | None = None
+        """The width of the projection's hidden layer."""
+        temperature: PositiveFloat | None = None
+        """τ of the source's prototypes."""
 
     config: Config
 
     def build(self) -> None:
         classes, config = len(self.task.classes), self.config
-        hidden = config.hidden or (2048 if isinstance(self.encoder, Backbone) else 512)
+        hidden, temperature = (2048, 0.1) if isinstance(self.encoder, Backbone) else (512, 0.05)
+        hidden, temperature = config.hidden or hidden, config.temperature or temperature
         self.neck = Wide(nn.Linear(self.encoder.width, hidden), nn.ReLU(), nn.Linear(hidden, WIDTH))
-        self.head = CosineHead(WIDTH, classes, 0.1)
+        self.head = CosineHead(WIDTH, classes, temperature)
         self.clusters = CosineHead(WIDTH, config.prototypes, 0.1)
         length = max(1, config.queue // self.recipe.batch_size) * self.recipe.batch_size
         self.queue = nn.Buffer(torch.zeros(length, WIDTH))
