@@ -19,6 +19,10 @@ class Dann(Adversary):
 
     A discriminator learns to tell the domains apart, and the features learn to defeat it. This is
     TLlib's form. It rejects by entropy.
+
+    On frozen ResNet-50 features it does not beat source-only on Office-31. Its loss and the sign
+    and strength of its reversed gradient are tested against the formula; only the bottleneck can
+    move there.
     """
 
     designed_for: ClassVar[tuple[str, ...]] = ("closed",)

@@ -17,6 +17,10 @@ class Ddc(GradientMethod):
 
     Departures: the loss and its weight are recalled from the paper, and were not checked against
     it; the original is an AlexNet, so this has DAN's recipe.
+
+    On frozen ResNet-50 features it is far below source-only on Office-31. The loss is not scale-
+    invariant, and at this weight it swamps the classification: on amazon→webcam, a weight of 0 or
+    of 0.001 restores the accuracy. We keep the weight, as another would be chosen by target labels.
     """
 
     designed_for = ("closed",)

@@ -27,6 +27,10 @@ class Sta(Adversary):
 
     It keeps its own recipe on both tracks. Departure: the backbone is not reloaded for the second
     stage; the first leaves its weights alone, but has moved BatchNorm's statistics.
+
+    On frozen ResNet-50 features its H-score on Office-31 is below source-only's, though its OS is
+    higher: it rejects too little, as the unknown output learns only in the last 400 steps. Both
+    stages' losses are tested against their formulas.
     """
 
     designed_for = ("open",)

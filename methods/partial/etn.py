@@ -1,7 +1,7 @@
 """ETN: the Example Transfer Network."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from methods import Batch, Recipe, entropy
 from methods.core.adversary import Adversary
+from methods.core.recipe import FROZEN
 from methods.parts.adversarial import domain_loss, reverse
 from methods.parts.necks import WIDTH, bottleneck
 
@@ -19,11 +20,13 @@ class Etn(Adversary):
     An auxiliary classifier, whose outputs sum to "source", weighs each source image in both the
     classification and the alignment. It rejects by entropy.
 
-    Departure: the released Office-Home recipe serves every dataset.
+    Departures: the released Office-Home recipe serves every dataset; frozen features get its
+    learning rate too, as the losses diverge at UniOOD's.
     """
 
     designed_for = ("partial",)
     finetune_recipe = Recipe(steps=20_000, rate=0.001, schedule="step")
+    frozen_recipe = replace(FROZEN, rate=0.001)
 
     @dataclass(frozen=True)
     class Config(Adversary.Config):
@@ -51,12 +54,12 @@ class Etn(Adversary):
 
         errors = F.cross_entropy(self.head(source), batch.source_labels, reduction="none")
         one_hot = torch.zeros_like(leaky).scatter(1, batch.source_labels[:, None], 1)
-        labels = F.binary_cross_entropy(leaky, one_hot, reduction="sum") / len(source)
+        labels = F.binary_cross_entropy_with_logits(leaky.logit(1e-6), one_hot, reduction="sum")
         verdicts = self.critic(reverse(both, self.strength(batch)))
         return {
             "source": (weights * errors).mean(),
             "domain": config.domain * domain_loss(verdicts, weights),
-            "auxiliary_labels": config.auxiliary_labels * labels,
+            "auxiliary_labels": config.auxiliary_labels * labels / len(source),
             "auxiliary_domain": config.auxiliary_domain * domain_loss(opinions),
             "entropy": config.entropy * entropy(self.head(target)).mean(),
         }

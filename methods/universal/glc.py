@@ -18,6 +18,10 @@ class Glc(SourceFree):
     It keeps its own recipe on both tracks. Departures: rejection stays on in every setting, where
     the code turns it off if it is told that there are no unknowns; the last epoch is reported, not
     the best; k-means takes at most 20 rounds.
+
+    On frozen ResNet-50 features, where only the bottleneck adapts, its H-score on Office-31's
+    universal split is below source-only's: it rejects too little. Its pseudo-labels and losses are
+    tested against their formulas, and the threshold has not been tuned.
     """
 
     dataset_defaults = {"officehome": {"pseudo": 1.5}, "visda": VISDA | {"epochs": 20}}

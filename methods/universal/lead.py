@@ -24,6 +24,10 @@ class Lead(SourceFree):
 
     It keeps its own recipe on both tracks. Departures: rejection stays on in every setting; the
     last epoch is reported, not the best.
+
+    On frozen ResNet-50 features, where only the bottleneck adapts, its H-score on Office-31's
+    universal split is below source-only's: it rejects too little. Its pseudo-labels and losses are
+    tested against their formulas, and the threshold has not been tuned.
     """
 
     dataset_defaults = {

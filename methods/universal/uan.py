@@ -21,6 +21,10 @@ class Uan(Adversary):
 
     As in the official code, the cross-entropy takes probabilities for logits, and the threshold
     belongs to that model. Departure: images are squashed to a square, not cut to one.
+
+    On frozen ResNet-50 features its H-score on Office-31 is far below source-only's: known images
+    are classified well, but the paper's threshold rejects few unknown ones. Its losses and
+    gradients are tested against their formulas, and the threshold has not been tuned.
     """
 
     designed_for = ("universal",)
