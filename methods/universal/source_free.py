@@ -23,7 +23,7 @@ RECIPE = Recipe(batch_size=64, weight_decay=1e-3, balanced=False)
 
 
 class SourceFree(GradientMethod):
-    designed_for = ("partial", "open", "universal")
+    designed_for = ("universal",)
     finetune_recipe = frozen_recipe = RECIPE
     capturable = True
 
