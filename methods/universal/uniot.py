@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from methods import Batch, CosineHead, GradientMethod, Predictions, Role, Stage
@@ -40,8 +40,9 @@ class Uniot(GradientMethod):
     Its decision is random and weighs all images at once. It rejects many where none is unknown.
 
     Departures: transport is solved by Newton's method, to the same fixed point; on frozen features
-    the projection's hidden layer is 512 wide, not 2048, and the source's head has the τ = 0.05 of
-    UniOOD's recipe. The paper's 0.1 (`temperature=0.1`) rejects fewer known images there.
+    the projection's hidden layer is 512 wide, not 2048, and the class shares β stay uniform. We
+    inferred the latter by matching UniOOD's published figures, not from its code. The paper's
+    `memory=0.7` scores higher there on Office-31's universal split.
     """
 
     designed_for = ("universal",)
@@ -60,21 +61,19 @@ class Uniot(GradientMethod):
         """Steps before detection starts."""
         prototypes: PositiveInt = 50
         queue: PositiveInt = 2000
-        memory: Annotated[float, Field(ge=0, le=1)] = 0.7
-        """μ, the share of β that each step keeps."""
+        memory: Annotated[float, Field(gt=0, le=1)] | None = None
+        """μ, the share of β that each step keeps. By default 0.7, but 1 on frozen features."""
         hidden: PositiveInt | None = None
         """The width of the projection's hidden layer."""
-        temperature: PositiveFloat | None = None
-        """τ of the source's prototypes."""
 
     config: Config
 
     def build(self) -> None:
         classes, config = len(self.task.classes), self.config
-        hidden, temperature = (2048, 0.1) if isinstance(self.encoder, Backbone) else (512, 0.05)
-        hidden, temperature = config.hidden or hidden, config.temperature or temperature
+        hidden, memory = (2048, 0.7) if isinstance(self.encoder, Backbone) else (512, 1.0)
+        hidden, self.memory = config.hidden or hidden, config.memory or memory
         self.neck = Wide(nn.Linear(self.encoder.width, hidden), nn.ReLU(), nn.Linear(hidden, WIDTH))
-        self.head = CosineHead(WIDTH, classes, temperature)
+        self.head = CosineHead(WIDTH, classes, 0.1)
         self.clusters = CosineHead(WIDTH, config.prototypes, 0.1)
         length = max(1, config.queue // self.recipe.batch_size) * self.recipe.batch_size
         self.queue = nn.Buffer(torch.zeros(length, WIDTH))
@@ -106,7 +105,7 @@ class Uniot(GradientMethod):
         if batch.step > self.config.delay:
             plan = self.transport(torch.cat([unit, self.queue]), 1e-4)
             kept, best = plan.accepted(len(unit)), plan.masses[:, : len(unit)].argmax(0)
-            self.shares.lerp_(torch.from_numpy(plan.totals).to(self.device), 1 - self.config.memory)
+            self.shares.lerp_(torch.from_numpy(plan.totals).to(self.device), 1 - self.memory)
             labels = torch.from_numpy(np.where(kept, best, -100)).to(self.device)
             errors = F.cross_entropy(self.head(target), labels, reduction="sum")
             losses["detection"] = self.config.detection * errors / max(1, kept.sum())

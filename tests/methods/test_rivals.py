@@ -298,7 +298,7 @@ def test_newton_finds_the_fixed_point_of_unbalanced_transport(seed):
 
 @pytest.mark.parametrize("sure", [False, True], ids=["few positives", "many positives"])
 def test_uniots_losses(sure):
-    m, batch, x = prepared("uniot", prototypes=40, queue=40)
+    m, batch, x = prepared("uniot", prototypes=40, queue=40, memory=0.7)
     m.stages()
     queue, w = m.queue, m.head.weight.detach()
     with torch.no_grad():
