@@ -20,6 +20,10 @@ class Iwan(Adversary):
     those. It rejects by entropy.
 
     Departure, as in TLlib: both domains share one feature extractor.
+
+    On frozen ResNet-50 features its mean on Office-31 is below source-only's, though it wins on the
+    four pairs with amazon: it loses much between dslr and webcam. Its losses and gradients are
+    tested against their formulas.
     """
 
     designed_for = ("partial",)
