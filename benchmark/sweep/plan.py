@@ -102,7 +102,7 @@ class BoardPlan:
             paths = fingerprint("\0".join(key.paths))
             for row in rows:
                 memory = row.memory(task, self.feed.width)
-                if obstacle := row.method.obstacle(task, options.track) or self._too_big(row, task):
+                if obstacle := self._obstacle(row, task):
                     self.skip(row.method.name, f"on {where}: {obstacle}.")
                     continue
                 run = Run(
@@ -124,6 +124,13 @@ class BoardPlan:
                 yield RunJob(
                     run, row, setting, task, key, self.feed, its_stores, options.eager, memory
                 )
+
+    def _obstacle(self, row: Variant, task: Task) -> str | None:
+        if obstacle := row.method.obstacle(task, self.options.track):
+            return obstacle
+        if row.method.needs_imagenet_head(task) and not self.feed.spec.has_imagenet_head:
+            return f"they learn from a backbone's ImageNet head, and {self.feed.spec.tag} has none"
+        return self._too_big(row, task)
 
     def _too_big(self, row: Variant, task: Task) -> str | None:
         needed, usable = row.memory(task, self.feed.width), usable_memory()

@@ -18,6 +18,9 @@ class Dan(GradientMethod):
     Minimise the MMD between the domains under five Gaussian kernels. It rejects by entropy.
 
     Departures, as in TLlib: one layer is adapted, and the kernels' weights are not learnt.
+
+    On frozen ResNet-50 features it only ties with source-only on Office-31. Its loss and gradient
+    are tested against the formula.
     """
 
     designed_for = ("closed",)

@@ -67,6 +67,11 @@ class Method(LightningModule, ABC):
         return None
 
     @classmethod
+    def needs_imagenet_head(cls, task: Task) -> bool:
+        """If so, the sweep skips the method on a backbone that has none."""
+        return False
+
+    @classmethod
     def memory(cls, task: Task, config: Config, width: int) -> int:
         """The most bytes that a run needs, if they can be told in advance."""
         return 0

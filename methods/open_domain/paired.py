@@ -30,8 +30,10 @@ class Paired(GradientMethod):
         self, losses: Callable[[Batch], dict[str, Tensor]], trains: dict[nn.Module, float]
     ) -> Stage:
         """Batches of matched pairs. They are matched once, by the features before any training."""
-        labelled = np.flatnonzero(self.task.source.labels >= 0)
-        pairs = match(self.features("source")[labelled], self.features("target"), self.data.seed)
+        labelled, source = np.flatnonzero(self.task.source.labels >= 0), self.features("source")
+        if len(labelled) < len(source):  # Otherwise this would copy gigabytes for nothing.
+            source = source[labelled]
+        pairs = match(source, self.features("target"), self.data.seed)
         pairs[:, 0] = labelled[pairs[:, 0]]
         return replace(self.stage(losses, trains=trains), pairs=pairs)
 

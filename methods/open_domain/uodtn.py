@@ -29,6 +29,9 @@ class Uodtn(Bgcn):
 
     Departures: those of `zgcn`; no pair is lost from the folds; on frozen features an adapter
     trains; w is the share of new classes, except on I2AwA, which keeps the code's 0.09.
+
+    On animals_od with WordNet's graph, `zgcn` meets the balance constraint already. UODTN then
+    gains on the known classes and loses on the new ones; `uodtn-unknown` does the reverse.
     """
 
     dataset_defaults = {"i2awa": {"share": 0.09}}

@@ -29,8 +29,8 @@ class Zgcn(Paired):
     classes to those classifiers and to the ImageNet ones of related classes. Classify with its
     output. This is the two-layer form in UODTN's code, and it does not look at the target.
 
-    Without an ImageNet head, as with DINOv2, only the known classes guide the network. That runs,
-    but names new classes far less well. The record says how many auxiliary classes there were.
+    A backbone without an ImageNet head, such as DINOv2, is refused: on WordNet's graph the known
+    classes alone teach the network too little to name any new one.
 
     Departures: names are embedded by a sentence encoder unless `glove` or `graph` is set; auxiliary
     classes are chosen in one pass, where the code's choice depends on their order; the network has
@@ -61,6 +61,10 @@ class Zgcn(Paired):
             return "they are for naming new classes"
         foreign = set() if task.graph else set(task.wnids) - synsets().keys()
         return f"WordNet 3.0 has no noun {some(foreign, 3)}" if foreign else None
+
+    @classmethod
+    def needs_imagenet_head(cls, task: Task) -> bool:
+        return task.graph is None
 
     def build(self) -> None:
         wnids, width = self.task.wnids, self.encoder.width

@@ -57,6 +57,10 @@ class BackboneSpec:
                 return _small_cnn()[1]
             return cast(int, timm.create_model(self.tag, num_classes=0).head_hidden_size)
 
+    @property
+    def has_imagenet_head(self) -> bool:
+        return self.tag in timm.list_pretrained() and _config(self.tag).num_classes == 1000
+
     def view(self, finetune: bool) -> View:
         """The papers' 256-pixel squash and 224 crop. Frozen transformers get UniOOD's input."""
         if self.tag == SMALL_CNN:
@@ -79,8 +83,7 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
 @lru_cache(maxsize=1)
 def imagenet_head(spec: BackboneSpec) -> Tensor | None:
     """[1000, width + 1] The pretrained classifier, if the tag names a network that has one."""
-    config = timm.get_pretrained_cfg(spec.tag) if spec.tag in timm.list_pretrained() else None
-    if config is None or config.num_classes != 1000:
+    if not spec.has_imagenet_head:
         return None
     with torch.random.fork_rng(devices=[]):  # A run must not depend on what was loaded before.
         layer = _pretrained(spec, 1000).get_classifier()

@@ -39,9 +39,11 @@ class Encoder(nn.Module):
         self.eval()
         # A CPU is fastest when a batch's activations fit its cache.
         size = 128 if inputs.on_gpu or inputs.small else 8
-        features = torch.cat([self(batch) for batch in inputs.in_order(size)])
+        features = torch.empty(len(inputs), self.width, device=inputs.rows.device)
+        for rows, batch in zip(features.split(size), inputs.in_order(size), strict=True):
+            rows.copy_(self(batch)[: len(rows)])
         self.train(training)
-        return features[: len(inputs)]
+        return features
 
     @contextmanager
     def compiled(self) -> Iterator[None]:

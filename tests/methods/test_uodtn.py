@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from benchmark import bench
+from benchmark import InputError, bench
 from benchmark.sweep.fitting import fit_predict
 from datamodules.datasets.catalogue import cards
 from datamodules.module import Batch, TaskDataModule
@@ -199,3 +199,9 @@ def test_fine_tuning_runs_on_real_pictures(tiny, real, tmp_path):
     options = {"method": "uodtn", "track": "finetune", "steps": 2, "out": tmp_path}
     results = bench(**tiny, **options, dataset=real("animals_od"))
     assert results.known_accuracy.between(0, 100).tolist() == [True]
+
+
+def test_a_backbone_without_an_imagenet_head_is_refused(real, tmp_path):
+    options = {"dataset": real("animals_od"), "method": "uodtn", "out": tmp_path}
+    with pytest.raises(InputError, match=r"ImageNet head, and vit_small.* has none"):
+        bench("open-domain", backbone="vit_small_patch14_dinov2.lvd142m", **options)
