@@ -71,7 +71,7 @@ class Uniot(GradientMethod):
     def build(self) -> None:
         classes, config = len(self.task.classes), self.config
         hidden, memory = (2048, 0.7) if isinstance(self.encoder, Backbone) else (512, 1.0)
-        hidden, self.memory = config.hidden or hidden, config.memory or memory
+        hidden, self.retention = config.hidden or hidden, config.memory or memory
         self.neck = Wide(nn.Linear(self.encoder.width, hidden), nn.ReLU(), nn.Linear(hidden, WIDTH))
         self.head = CosineHead(WIDTH, classes, 0.1)
         self.clusters = CosineHead(WIDTH, config.prototypes, 0.1)
@@ -105,7 +105,7 @@ class Uniot(GradientMethod):
         if batch.step > self.config.delay:
             plan = self.transport(torch.cat([unit, self.queue]), 1e-4)
             kept, best = plan.accepted(len(unit)), plan.masses[:, : len(unit)].argmax(0)
-            self.shares.lerp_(torch.from_numpy(plan.totals).to(self.device), 1 - self.memory)
+            self.shares.lerp_(torch.from_numpy(plan.totals).to(self.device), 1 - self.retention)
             labels = torch.from_numpy(np.where(kept, best, -100)).to(self.device)
             errors = F.cross_entropy(self.head(target), labels, reduction="sum")
             losses["detection"] = self.config.detection * errors / max(1, kept.sum())
@@ -159,7 +159,8 @@ class Uniot(GradientMethod):
         if not len(sure := np.flatnonzero(first.accepted(len(unit)))):
             return first
         return solve(
-            cosines, 1.0 + np.bincount(self.rng.choice(sure, -surplus), minlength=len(unit))
+            cosines,
+            np.bincount(self.rng.choice(sure, -surplus), minlength=len(unit)) + np.ones(len(unit)),
         )
 
     def decide(self, features: Tensor, role: Role) -> Predictions:
