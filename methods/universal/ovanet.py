@@ -17,7 +17,7 @@ class Ovanet(GradientMethod):
     likeliest class is rejected, so there is no threshold to choose.
 
     Departures: logarithms come from logits, and need no guard; on frozen features both heads are
-    cosine heads, as UniOOD's recipe has it.
+    cosine heads. We inferred that by matching UniOOD's figures, not from its code.
     """
 
     designed_for = ("open", "universal")
