@@ -102,7 +102,7 @@ class BoardPlan:
             paths = fingerprint("\0".join(key.paths))
             for row in rows:
                 memory = row.memory(task, self.feed.width)
-                if obstacle := self._obstacle(row, task):
+                if obstacle := self._obstacle(row, task, memory):
                     self.skip(row.method.name, f"on {where}: {obstacle}.")
                     continue
                 run = Run(
@@ -125,15 +125,15 @@ class BoardPlan:
                     run, row, setting, task, key, self.feed, its_stores, options.eager, memory
                 )
 
-    def _obstacle(self, row: Variant, task: Task) -> str | None:
+    def _obstacle(self, row: Variant, task: Task, memory: int) -> str | None:
         if obstacle := row.method.obstacle(task, self.options.track):
             return obstacle
         if row.method.needs_imagenet_head(task) and not self.feed.spec.has_imagenet_head:
             return f"they learn from a backbone's ImageNet head, and {self.feed.spec.tag} has none"
-        return self._too_big(row, task)
+        return self._too_big(row, task, memory)
 
-    def _too_big(self, row: Variant, task: Task) -> str | None:
-        needed, usable = row.memory(task, self.feed.width), usable_memory()
+    def _too_big(self, row: Variant, task: Task, needed: int) -> str | None:
+        usable = usable_memory()
         if needed <= usable:
             return None
         obstacle = f"it needs {needed / 1e9:,.0f} GB of memory, and may take {usable / 1e9:,.0f}"

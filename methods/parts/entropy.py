@@ -13,6 +13,11 @@ def entropy(logits: Tensor, guard: float = 0.0) -> Tensor:
     return -(p * ((p + guard).log() if guard else logits.log_softmax(1))).sum(1)
 
 
+def doubt(logits: Tensor) -> Tensor:
+    """[B] The entropy, as a share of the greatest."""
+    return entropy(logits) / math.log(logits.shape[1])
+
+
 def entropy_threshold(classes: int) -> float:
     """ρ, half the entropy of a uniform prediction."""
     return math.log(classes) / 2

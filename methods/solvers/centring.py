@@ -36,11 +36,11 @@ class Centring(Solver):
         return 4 * min(width, source + target) ** 2
 
     def solve(self, source: Samples, target: Samples) -> Predictions:
-        both = source + target
         centred = [unit_rows(d.features) for d in (source, target)]
         pooled = unit_rows(np.vstack([x - x.mean(0) for x in centred]))
         _, axes = principal_axes(pooled, self.config.components)
-        both = self.align(both.having(pooled @ axes), np.arange(len(both)) >= len(source))
+        both = Samples(pooled @ axes, np.r_[source.labels, target.labels])
+        both = self.align(both, np.arange(len(both)) >= len(source))
         scores = self.probabilities(both)
         return Predictions.from_scores(
             np.log(scores[:, :-1] + 1e-30), np.log(scores[:, -1] + 1e-30)

@@ -1,6 +1,5 @@
 """What GLC and LEAD share: a source model, and then adaptation that sees only the target."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,8 @@ from sklearn.metrics import silhouette_score
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from methods import Batch, GradientMethod, Predictions, Recipe, Role, Stage, entropy
+from methods import Batch, GradientMethod, Predictions, Recipe, Role, Stage
+from methods.parts.entropy import doubt
 from methods.parts.necks import WIDTH, bottleneck
 
 RECIPE = Recipe(batch_size=64, weight_decay=1e-3, balanced=False)
@@ -117,8 +117,8 @@ class SourceFree(GradientMethod):
 
     def decide(self, features: Tensor, role: Role) -> Predictions:
         logits = self.head(features)
-        doubt = entropy(logits) / math.log(logits.shape[1])
-        return Predictions.from_logits(logits, doubt, doubt > self.config.threshold)
+        score = doubt(logits)
+        return Predictions.from_logits(logits, score, score > self.config.threshold)
 
     def count_classes(self, unit: Tensor, multiples: Sequence[float]) -> int:
         """Ĉ: the multiple of K whose k-means has the best silhouette, on a t-SNE of the target."""

@@ -1,15 +1,15 @@
 """UAN: the Universal Adaptation Network."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from methods import Batch, Predictions, Recipe, Role, entropy
+from methods import Batch, Predictions, Recipe, Role
 from methods.core.adversary import Adversary
 from methods.parts.adversarial import domain_loss, reverse
+from methods.parts.entropy import doubt
 from methods.parts.necks import WIDTH, bottleneck
 
 
@@ -62,11 +62,6 @@ class Uan(Adversary):
         logits = self.head(features)
         shared = self.weigher(features)[:, 0].sigmoid() - doubt(logits)
         return Predictions.from_logits(logits, -shared, shared < self.config.threshold)
-
-
-def doubt(logits: Tensor) -> Tensor:
-    """[B] The entropy, as a share of the greatest."""
-    return entropy(logits) / math.log(logits.shape[1])
 
 
 def rescale(weights: Tensor) -> Tensor:
