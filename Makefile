@@ -6,14 +6,17 @@ READY := .venv/ready
 # Variables reach the shell through its environment, so that a path stays one word.
 export SETTING DATASET METHOD
 
-.PHONY: bench test lint speed leaderboard install
+.PHONY: bench test test-system lint speed leaderboard install
 
 bench: $(READY)
 	@$(BIN)/shiftbench bench --setting "$$SETTING" \
 		$${DATASET:+--dataset "$$DATASET"} $${METHOD:+--method "$$METHOD"} $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m "not system" $(ARGS)
+
+test-system: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m system $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmark.options import Options
+from benchmark.sweep.nursery import nursery
 from datamodules.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,8 +30,7 @@ def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
 
     Raises `InputError` for bad arguments or data, and `RunsFailed` if a run failed.
     """
-    parsed = Options.parse(setting=setting, **options)
-    _refuse_hidden_methods()
+    parsed = begin(setting=setting, **options)
 
     from benchmark.results.records import table
     from benchmark.sweep.sweep import sweep
@@ -40,6 +40,15 @@ def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
     if outcome.failures:
         raise RunsFailed(outcome.failures, results)
     return results
+
+
+def begin(**options: Any) -> Options:
+    """Check a sweep's options, and let its workers import their libraries while we import ours."""
+    parsed = Options.parse(**options)
+    _refuse_hidden_methods()
+    if parsed.launcher == "local" and not (parsed.debug or parsed.dry_run):
+        nursery()
+    return parsed
 
 
 def _refuse_hidden_methods() -> None:

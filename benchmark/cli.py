@@ -32,8 +32,10 @@ def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command).parameters.values()
     parameters = [parameter for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
     for name, field in Options.model_fields.items():
-        kind = bool if field.annotation is bool else list[str] if name == "set" else str
-        option = typer.Option(None, f"--{name}", metavar=field.title, help=field.description)
+        kind = bool if field.annotation is bool else list[str] if field.default == {} else str
+        option = typer.Option(
+            None, f"--{name}".replace("_", "-"), metavar=field.title, help=field.description
+        )
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind)
         )
@@ -52,7 +54,7 @@ def bench(**options: Any) -> None:
 @takes_sweep_options
 def study(name: str, **options: Any) -> None:
     """Write a table and a plot: ablation, openness, unknown-probe or universal."""
-    parsed = Options.parse(**options)
+    parsed = api.begin(**options)
 
     from benchmark import studies
 

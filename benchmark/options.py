@@ -10,8 +10,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from datamodules.errors import InputError
@@ -44,8 +46,19 @@ def _assignments(value: Any) -> dict[str, list[Any]]:
     return grid
 
 
+def _flags(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return value
+    parts = [
+        flag.lstrip("-").partition("=") for flag in ([value] if isinstance(value, str) else value)
+    ]
+    return {name: given if equals else True for name, equals, given in parts}
+
+
 Several = Annotated[tuple[T, ...], BeforeValidator(_items)]
 Pair = Annotated[tuple[str, str], BeforeValidator(_pair)]
+Word = Annotated[str, Field(pattern=r"^[^\r\n]+$", coerce_numbers_to_str=True)]
+"""It goes into a batch script, where a new line would start a command."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -101,8 +114,44 @@ class Options(BaseModel):
     jobs: PositiveInt | None = _option(
         None, "N", "How many runs go at once. Default: fill the GPUs, or the cores."
     )
+    devices: PositiveInt = _option(1, "N", "How many devices share one run, through DDP.")
+    launcher: Literal["local", "slurm"] = _option(
+        "local", "local|slurm", "Run on this machine (the default), or as Slurm job arrays."
+    )
+    partition: Word | None = _option(None, "NAME", "Slurm's partition.")
+    time: int = _option(240, "MINUTES", "A Slurm job is requeued after this. Default: 240.", ge=5)
+    gpu: Word | None = _option(
+        None, "any|none|TYPE", "The GPUs to ask Slurm for. Default: any to fine-tune, else none."
+    )
+    nodes: PositiveInt = _option(1, "N", "How many of Slurm's nodes a run's devices are on.")
+    sbatch: Annotated[
+        dict[Annotated[str, Field(pattern=r"^[a-z-]+$")], Word | Literal[True]],
+        BeforeValidator(_flags),
+    ] = _option({}, "FLAG=VALUE", "Any other, such as account=lab. May be repeated.")
+    checkpoint_every: NonNegativeFloat = _option(
+        300, "SECONDS", "The time between a run's checkpoints. Default: 300."
+    )
+    keep_checkpoints: bool = _option(False, "", "Keep each run's last checkpoint.")
+    wandb: bool = _option(False, "", "Also log each run and the boards to Weights & Biases.")
+    dry_run: bool = _option(False, "", "Show the runs and what they would cost, and stop.")
     eager: bool = _option(False, "", "On a GPU, neither compile nor capture the training step.")
     debug: bool = _option(False, "", "Run in this process, and stop at the first error.")
+
+    @property
+    def wants_gpus(self) -> bool:
+        """From Slurm."""
+        return self.track == "finetune" if self.gpu is None else self.gpu != "none"
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        of_slurm = {"partition", "time", "gpu", "nodes", "sbatch"} & self.model_fields_set
+        if of_slurm and self.launcher != "slurm":
+            raise ValueError(f"--{min(of_slurm)} needs --launcher slurm")
+        if self.debug and (self.devices > 1 or self.launcher != "local"):
+            raise ValueError("--debug runs in this process. Drop --devices and --launcher")
+        if self.devices % self.nodes:
+            raise ValueError("--devices counts those of all nodes, so --nodes must divide it")
+        return self
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -111,4 +160,6 @@ class Options(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             reason = fault["msg"].removeprefix("Value error, ")
-            raise InputError(f"--{fault['loc'][0]} {fault['input']!r}: {reason}.") from None
+            flags = [f"--{name} ".replace("_", "-") for name in fault["loc"][:1]]
+            where = "".join(f"{flag}{fault['input']!r}: " for flag in flags)
+            raise InputError(f"{where}{reason}.") from None

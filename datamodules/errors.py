@@ -1,7 +1,8 @@
 """The error that a user can fix."""
 
+import importlib
 from collections.abc import Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -15,6 +16,14 @@ def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
     if name not in choices:
         raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
     return choices[name]
+
+
+def extra(module: str, name: str) -> Any:
+    """A library that only one of shiftbench's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(f"This needs the {name} extra. Run: pip install {module}") from None
 
 
 def some(names: Collection[str], most: int = 8) -> str:

@@ -1,5 +1,6 @@
 """Where data and caches live, and how a file is written safely."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,11 @@ from pathlib import Path
 from uuid import uuid4
 
 from platformdirs import user_cache_path
+
+from datamodules.errors import InputError
+
+DRAFTS = ".draft-*"
+"""Files that are being written, or were when their process was killed."""
 
 
 def data_folder(chosen: Path | None = None) -> Path:
@@ -22,7 +28,7 @@ def cache_folder() -> Path:
 def atomically(file: Path) -> Iterator[Path]:
     """Yield a path to write to, which becomes `file` only if the block ends well."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{uuid4().hex}{file.suffix}")
+    draft = file.with_name(DRAFTS.replace("*", uuid4().hex) + file.suffix)
     try:
         yield draft
         with draft.open("rb") as written:
@@ -35,3 +41,16 @@ def atomically(file: Path) -> Iterator[Path]:
 def write_text(file: Path, text: str) -> None:
     with atomically(file) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"The disk of {folder} is full. What was finished is safe: free some space, and run "
+            "the same command again."
+        ) from None

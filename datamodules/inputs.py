@@ -54,10 +54,11 @@ class Inputs(ABC):
     def move(self, device: torch.device) -> None:
         self.rows.move(device)
 
-    def in_order(self, size: int) -> Iterator[Tensor]:
+    def in_order(self, size: int, batches: slice = slice(None)) -> Iterator[Tensor]:
         """Every row, not augmented. A GPU tunes its kernels by shape, so it gets a padded end."""
         end = -(-len(self) // size) * size if self.on_gpu else len(self)
-        for rows in np.split(np.arange(end).clip(max=len(self) - 1), range(size, end, size)):
+        every = np.split(np.arange(end).clip(max=len(self) - 1), range(size, end, size))
+        for rows in every[batches]:
             self.rows.fetch(rows)
             yield self.cut(torch.from_numpy(self.picks(rows)).to(self.rows.device))
 

@@ -23,6 +23,9 @@ def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFTBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SHIFTBENCH_DATA", str(tmp_path_factory.mktemp("no-data")))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        for folder in ("CACHE", "CONFIG", "DATA"):
+            patch.setenv(f"WANDB_{folder}_DIR", str(tmp_path_factory.mktemp("wandb")))
         yield
 
 

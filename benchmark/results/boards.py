@@ -98,5 +98,5 @@ def _row(name: str, cells: dict[Pair, list[Record]], metrics: Sequence[str], pai
         cells=dict(zip(cells, map(Figure.of, values(metrics[0])), strict=True)),
         means={metric: mean(metric) for metric in metrics} if len(cells) == pairs else {},
         seeds=(min(map(len, seeds)), max(map(len, seeds))),
-        seconds=fmean(record.execution.seconds for cell in cells.values() for record in cell),
+        seconds=fmean(record.seconds for cell in cells.values() for record in cell),
     )

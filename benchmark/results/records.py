@@ -132,6 +132,12 @@ class Record(Model):
             raise InputError(f"{where} is damaged ({field or 'JSON'}: {fault}).") from None
 
     @property
+    def seconds(self) -> float:
+        """A frozen run has one thread, so its CPU time is its time on a machine that is idle."""
+        frozen = self.run.board.track == "frozen"
+        return self.execution.cpu_seconds if frozen else self.execution.seconds
+
+    @property
     def order(self) -> tuple[Any, ...]:
         return *dict(self.run.board).values(), *self.run.cell
 

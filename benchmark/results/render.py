@@ -1,5 +1,6 @@
 """Show a board in the terminal and in Markdown."""
 
+import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
@@ -43,6 +44,16 @@ def as_markdown(table: Standings) -> str:
         markdown(_caption(table)),
     )
     return "\n\n".join(parts) + "\n"
+
+
+def as_frame(table: Standings) -> pd.DataFrame:
+    """The board's figures as numbers, without their deviations."""
+    return pd.DataFrame(
+        {"rank": row.rank, "method": row.name, "seeds": row.seeds[0], "seconds": row.seconds}
+        | {metric: row.means[metric].mean if row.means else None for metric in table.metrics}
+        | {":".join(p): row.cells[p].mean if p in row.cells else None for p in table.pairs}
+        for row in table.rows
+    )
 
 
 def markdown_table(header: list[str], rows: list[list[str]], *text_columns: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,10 +18,11 @@ from benchmark.studies.report import Findings
 from benchmark.studies.sweeps import findings, line, one_setting
 from benchmark.sweep.fitting import Report
 from benchmark.sweep.hardware import local_device, threads
+from benchmark.sweep.local import Local
 from benchmark.sweep.plan import plan
+from benchmark.sweep.prepare import missing_shards
 from benchmark.sweep.progress import watch
 from benchmark.sweep.run import RunJob
-from benchmark.sweep.sweep import workers_for
 from benchmark.sweep.workers import Failed
 from datamodules.errors import InputError
 from datamodules.task import UNKNOWN, Ints
@@ -53,6 +55,8 @@ class ProbeJob:
 def unknown_probe(options: Options) -> Iterator[Findings]:
     if one_setting(options) not in ("open", "universal"):
         raise InputError("The probe needs unknown classes: use --setting open or universal.")
+    if options.launcher != "local" or options.wandb or options.devices > 1:
+        raise InputError("The probe takes none of --launcher, --wandb and --devices.")
     if not options.method:
         adapter = {"dance.adapter": [True]} if options.track == "frozen" else {}
         options = options.model_copy(update={"method": ("dance",), "set": adapter | options.set})
@@ -61,10 +65,11 @@ def unknown_probe(options: Options) -> Iterator[Findings]:
     if len(set(jobs[0].key.original[jobs[0].key.labels == UNKNOWN])) < 2:
         raise InputError("The probe needs a split with at least two unknown classes.")
 
-    with workers_for(jobs, options, console) as pool:
-        outcomes = {
-            id(p.job): o for p, o in watch(pool, list(map(ProbeJob, jobs)), "Runs", console)
-        }
+    machine = Local(options, console)
+    machine.fill_cache(missing_shards(jobs))
+    with machine.pool(jobs) as pool:
+        work = partial(pool.run, list(map(ProbeJob, jobs)))
+        outcomes = {id(p.job): o for p, o in watch(work, len(jobs), "Runs", console, options.debug)}
     lines, failures = [], []
     for job in jobs:
         if isinstance(outcome := outcomes[id(job)], Failed):

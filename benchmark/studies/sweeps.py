@@ -73,6 +73,7 @@ def openness(options: Options) -> Iterator[Findings]:
         parts = {part: getattr(split, part) for part in split.PARTS}
         parts |= {"target_private": unknown[:count], "target_labels": split.target_labels}
         file = options.out / "studies" / "openness" / f"{split.name}-{count}-unknown.toml"
+        parts |= {f"source_images.{json.dumps(d)}": n for d, n in split.source_images.items()}
         write_text(
             file, "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in parts.items())
         )

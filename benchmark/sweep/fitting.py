@@ -1,6 +1,7 @@
 """Run a method under a Lightning Trainer."""
 
 import logging
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,11 +9,13 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
 
 from benchmark.sweep.hardware import local_device
 from datamodules.module import Chunk, TaskDataModule
 from methods import Method, Predictions
+from methods.parts.ranks import ranks
 
 Report = Callable[[float], None]
 """Takes the share of a job that is done."""
@@ -23,10 +26,9 @@ def fit_predict(method: Method, data: TaskDataModule, *callbacks: Callback) -> P
     with _quiet_lightning():
         trainer = Trainer(
             accelerator=local_device().type,
-            devices=1,
+            **_processes(),
             max_epochs=1,
             callbacks=list(callbacks),
-            plugins=[LightningEnvironment()],  # A run inside a Slurm job is still one process.
             benchmark=True,
             inference_mode=False,  # It would taint a backbone that the next run trains.
             logger=False,
@@ -38,12 +40,32 @@ def fit_predict(method: Method, data: TaskDataModule, *callbacks: Callback) -> P
         return Predictions.join(cast(list[Predictions], trainer.predict(method, datamodule=data)))
 
 
+def _processes() -> dict[str, Any]:
+    """A worker's seat has made any ranks. Lightning must neither start more, nor heed Slurm."""
+    if ranks() == 1:
+        return {"devices": 1, "plugins": [LightningEnvironment()]}
+    os.environ.pop("PL_GLOBAL_SEED", None)  # DDP would seed again, which one device does not.
+    strategy = DDPStrategy(
+        cluster_environment=TorchElasticEnvironment(),
+        find_unused_parameters=True,  # A stage may train only some parts.
+        broadcast_buffers=False,  # Banks agree by themselves, and are large.
+    )
+    on_node = int(os.environ["LOCAL_WORLD_SIZE"])
+    return {
+        "strategy": strategy,
+        "devices": on_node,
+        "num_nodes": ranks() // on_node,
+        "use_distributed_sampler": False,
+    }
+
+
 class Pace(Callback):
     """Reports progress, and times the steps that follow the first chunk."""
 
     def __init__(self, report: Report, fits: int) -> None:
         self.report, self.fits = report, fits
         self.fit = -1
+        self.trained = False
         self.steps = 0
         self.start = 0.0
         self.ms_per_step: float | None = None
@@ -51,8 +73,9 @@ class Pace(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, method: LightningModule, outputs: Any, chunk: Chunk, index: int
     ) -> None:
-        if index == 0:
-            self.fit, self.steps, self.start = self.fit + 1, 0, time.perf_counter()
+        self.fit += index == 0
+        if index == 0 or not self.trained:  # A resumed run passes over its first chunks.
+            self.trained, self.steps, self.start = bool(outputs), 0, time.perf_counter()
         else:
             self.steps += len(chunk.steps)
             self.ms_per_step = round(1000 * (time.perf_counter() - self.start) / self.steps, 3)

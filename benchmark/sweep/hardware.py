@@ -2,10 +2,11 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 import torch
@@ -14,22 +15,61 @@ from threadpoolctl import threadpool_limits
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One worker's share of the machine."""
+class Seat:
+    """One process's share of the machine, and its place among the processes of a run."""
 
-    gpu: str | None
-    """An entry of CUDA_VISIBLE_DEVICES."""
+    gpus: str
+    """CUDA_VISIBLE_DEVICES: those that its run has on this node."""
     threads: int
+    rank: int = 0
+    ranks: int = 1
+    nodes: int = 1
+    meeting: Path | None = None
+    """A file through which the ranks find each other. On one machine, the pool makes one."""
+
+    def take(self) -> None:
+        """Called once, in a new worker, before it touches a GPU."""
+        on_node = self.ranks // self.nodes
+        node, local_rank = divmod(self.rank, on_node)
+        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus
+        torch.set_num_threads(self.threads)
+        if self.ranks == 1:
+            return
+        assert self.meeting is not None
+        place = {"RANK": self.rank, "WORLD_SIZE": self.ranks, "GROUP_RANK": node}
+        place |= {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": on_node}
+        os.environ.update({name: str(value) for name, value in place.items()})
+        if self.nodes == 1:  # Nothing needs to listen to the network.
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        if self.gpus:
+            torch.cuda.set_device(local_rank)
+        torch.distributed.init_process_group(
+            "cpu:gloo,cuda:nccl" if self.gpus else "gloo",
+            store=torch.distributed.FileStore(str(self.meeting), self.ranks),
+            rank=self.rank,
+            world_size=self.ranks,
+        )
 
 
-def slots(jobs: int | None, finetune: bool, most: int) -> list[Slot]:
-    """One for each GPU or else each core. Fine-tuning on a CPU takes gigabytes, so it gets one."""
-    count = torch.cuda.device_count()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",")[:count] if visible else [str(i) for i in range(count)]
+Slot = tuple[Seat, ...]
+"""The processes that do one job together."""
+
+
+def visible_gpus() -> list[str]:
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(i) for i in range(count)]
+
+
+def slots(jobs: int | None, most: int, gpus: Sequence[str], devices: int = 1) -> list[Slot]:
+    """`jobs` of them; by default as many as there are GPUs for, or else cores."""
     cores = cpu_count()  # It honours affinity and container limits.
-    jobs = max(1, min(most, jobs or len(gpus) or (1 if finetune else cores)))
-    return [Slot(gpus[i % len(gpus)] if gpus else None, max(1, cores // jobs)) for i in range(jobs)]
+    teams = [",".join(gpus[i - devices : i]) for i in range(devices, len(gpus) + 1, devices)]
+    jobs = max(1, min(most, jobs or len(teams) or cores // devices))
+    threads = max(1, cores // (jobs * devices))
+    return [
+        tuple(Seat(team, threads, rank, devices) for rank in range(devices))
+        for team in islice(cycle(teams or [""]), jobs)
+    ]
 
 
 @cache
@@ -43,7 +83,9 @@ def usable_memory() -> int:
 
 
 def local_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
 
 
 def device_name(device: torch.device) -> str:

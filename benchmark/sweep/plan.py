@@ -130,6 +130,8 @@ class BoardPlan:
             return obstacle
         if row.method.needs_imagenet_head(task) and not self.feed.spec.has_imagenet_head:
             return f"they learn from a backbone's ImageNet head, and {self.feed.spec.tag} has none"
+        if row.method.needs_imagenet_head(task) and self.feed.width != self.feed.spec.width:
+            return f"they need the {self.feed.spec.width} features that its ImageNet head reads"
         return self._too_big(row, task, memory)
 
     def _too_big(self, row: Variant, task: Task, needed: int) -> str | None:

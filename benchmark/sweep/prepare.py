@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rich.console import Console
 
@@ -56,7 +57,10 @@ def prepare(shards: Sequence[ShardJob], pool: Pool, console: Console) -> None:
             "less free. Point SHIFTBENCH_CACHE at a larger disk."
         )
     broken: list[str] = []
-    for job, outcome in watch(pool, shards, f"Shards of {feed.kind}", console):
+    title = f"Shards of {feed.kind}"
+    for job, outcome in watch(
+        partial(pool.run, shards), len(shards), title, console, not pool.slots
+    ):
         if isinstance(outcome, Failed):
             raise InputError(f"Cannot cache {job}: {outcome.summary}")
         broken += outcome.result

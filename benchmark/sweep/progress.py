@@ -1,25 +1,33 @@
 """Progress bars with the time left, or plain lines where the output is not a terminal."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
-from benchmark.sweep.workers import Done, Failed, J, Pool
+from benchmark.sweep.workers import Done, Failed, J
 
 LINE_INTERVAL = 10
 """The fewest seconds between two lines of a log."""
 
 
+Outcomes = Iterator[tuple[J, Done | Failed]]
+
+
 def watch(
-    pool: Pool, jobs: Sequence[J], title: str, console: Console
-) -> Iterator[tuple[J, Done | Failed]]:
-    """Run jobs as `Pool.run` does, with one bar for them all and one for each that is going."""
-    if not jobs:
-        return
+    work: Callable[[Callable[[J, float], None]], Outcomes[J]],
+    count: int,
+    title: str,
+    console: Console,
+    plain: bool = False,
+) -> Outcomes[J]:
+    """Pass on the outcomes of `count` jobs, with one bar for all and one for each that is going.
+
+    `work` takes the function to report to. `plain` leaves the screen to a debugger.
+    """
     bars = Progress(
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=3)),
         BarColumn(None, table_column=Column(ratio=1)),
@@ -28,9 +36,9 @@ def watch(
         expand=True,
         transient=True,
         speed_estimate_period=3600,
-        disable=not (console.is_terminal and pool.slots),  # A debugger needs the screen.
+        disable=plain or not console.is_terminal,
     )
-    whole = bars.add_task(title, total=len(jobs))
+    whole = bars.add_task(title, total=count)
     going: dict[int, tuple[TaskID, float]] = {}
     ended = 0
     start = last_line = time.monotonic()
@@ -38,12 +46,12 @@ def watch(
     def show() -> None:
         nonlocal last_line
         done = ended + sum(share for _, share in going.values())
-        state = f"{title}: {ended} of {len(jobs)} done"
+        state = f"{title}: {ended} of {count} done"
         bars.update(whole, completed=done, description=state)
         now = time.monotonic()
         if bars.disable and done and now - last_line > LINE_INTERVAL:
             last_line = now
-            left = timedelta(seconds=round((now - start) * (len(jobs) - done) / done))
+            left = timedelta(seconds=round((now - start) * (count - done) / done))
             console.print(f"{state}, about {left} left")
 
     def report(job: J, share: float) -> None:
@@ -53,10 +61,10 @@ def watch(
         show()
 
     with bars:
-        for job, outcome in pool.run(jobs, report):
+        for job, outcome in work(report):
             if id(job) in going:
                 bars.remove_task(going.pop(id(job))[0])
             ended += 1
             show()
             yield job, outcome
-    console.print(f"{title}: {len(jobs)} in {time.monotonic() - start:.1f} s")
+    console.print(f"{title}: {count} in {time.monotonic() - start:.1f} s")

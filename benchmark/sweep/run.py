@@ -11,13 +11,14 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 import torch
-from pytorch_lightning import seed_everything
+from pytorch_lightning import Callback, seed_everything
 
 from benchmark.results.records import Execution, Record, Run
 from benchmark.results.scoring import score
 from benchmark.sweep.feeds import Feed
 from benchmark.sweep.fitting import Pace, Report, fit_predict
 from benchmark.sweep.hardware import device_name, local_device, threads
+from benchmark.sweep.journal import Journal
 from benchmark.sweep.variants import Variant
 from datamodules.cache import Store
 from datamodules.inputs import Inputs
@@ -26,6 +27,7 @@ from datamodules.task import ROLES, AnswerKey, Side, Task
 from methods import Method, Predictions, Solver
 from methods.parts.encoders import Backbone
 from methods.parts.precision import Wide, has_bf16
+from methods.parts.ranks import ranks
 
 LIBRARIES = (
     "shiftbench",
@@ -58,10 +60,14 @@ class RunJob:
     def __str__(self) -> str:
         return str(self.run)
 
+    @property
+    def is_solver(self) -> bool:
+        return self.variant.recipe is None
+
     def inputs(self, side: Side) -> Inputs:
         return self.feed.inputs(self.stores[side.domain], side.images)
 
-    def fit(self, report: Report) -> tuple[Method, Predictions, Pace]:
+    def fit(self, report: Report, *callbacks: Callback) -> tuple[Method, Predictions, Pace]:
         """The method as it ended, its predictions in the answer key's order, and its pace."""
         tasks = [self.task] if self.variant.method.two_way else self.task.each_way()
         pace, parts = Pace(report, len(tasks)), []
@@ -72,20 +78,26 @@ class RunJob:
                 encoder = self.feed.encoder()
                 seed_everything(self.run.seed, verbose=False)
                 method = self.variant.build(task, encoder, self.eager)
-                parts.append(fit_predict(method, self.setting(task, inputs, self.run.seed), pace))
+                data = self.setting(task, inputs, self.run.seed)
+                parts.append(fit_predict(method, data, pace, *callbacks))
         return method, Predictions.join(parts), pace
 
-    def __call__(self, report: Report) -> tuple[Record, pd.DataFrame]:
+    def __call__(
+        self, report: Report, journal: Journal | None = None
+    ) -> tuple[Record, pd.DataFrame]:
         """The record, and the content of `predictions.csv`."""
         start, cpu_start = time.perf_counter(), time.process_time()
-        method, predictions, pace = self.fit(report)
+        method, predictions, pace = self.fit(report, *filter(None, [journal]))
+        if journal:
+            start -= journal.earlier_seconds
+            cpu_start -= journal.earlier_cpu_seconds
         marks = score(predictions, self.key)
         execution = Execution(
             finished=datetime.now(UTC).replace(microsecond=0),
             seconds=round(time.perf_counter() - start, 3),
             cpu_seconds=round(time.process_time() - cpu_start, 3),
             ms_per_step=pace.ms_per_step,
-            device=device_name(local_device()),
+            device=f"{ranks()} × " * (ranks() > 1) + device_name(local_device()),
             precision=_precision(method),
             captured=method.captured,
             libraries=_libraries(),

@@ -1,29 +1,32 @@
 """A sweep: plan the runs, do those that are not done, and write the tables."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from uuid import uuid4
 
 from rich.console import Console
 
 from benchmark import terminal
 from benchmark.options import Options
+from benchmark.results import committed
 from benchmark.results.records import Record
 from benchmark.results.render import show
 from benchmark.results.runs_folder import RunsFolder
-from benchmark.results.sheet import picture_sheet
-from benchmark.sweep.feeds import FromImages
-from benchmark.sweep.hardware import slots, usable_memory
+from benchmark.sweep import tracking
+from benchmark.sweep.costs import Timings
+from benchmark.sweep.errand import Errand
+from benchmark.sweep.hardware import visible_gpus
+from benchmark.sweep.local import Local
 from benchmark.sweep.plan import plan
-from benchmark.sweep.prepare import missing_shards, prepare
-from benchmark.sweep.progress import watch
+from benchmark.sweep.prepare import missing_shards
+from benchmark.sweep.preview import preview
 from benchmark.sweep.run import RunJob
-from benchmark.sweep.workers import Failed, Pool
+from benchmark.sweep.slurm import Slurm
 from datamodules.datasets.feature_file import FeatureFile
-from datamodules.files import write_text
-
-WORKER_BYTES = 10**9
-"""What a worker takes before it has any data."""
+from datamodules.files import naming_a_full_disk
 
 
 @dataclass(frozen=True)
@@ -35,62 +38,70 @@ class Outcome:
 
 def sweep(options: Options, show_boards: bool = True) -> Outcome:
     """Boards go to standard output, and everything else to standard error."""
-    console = terminal.console(stderr=True)
-    folder = RunsFolder(options.out)
-    folder.check()
-    jobs = plan(options, console.print)
+    RunsFolder(options.out).check()
+    return execute(plan(options, terminal.console(stderr=True).print), options, show_boards)
 
-    folder.root.mkdir(parents=True, exist_ok=True)
-    if stale := folder.make_way([job.run for job in jobs]):
-        console.print(f"{stale} results of other code or data go to {folder.root / 'superseded'}.")
-    to_do = [job for job in jobs if not folder.has(job.run)]
-    console.print(f"Runs: {len(jobs)} asked for, {len(jobs) - len(to_do)} already done.")
-    try:
-        failures = _execute(to_do, options, folder, console)
-    finally:  # An interrupted sweep leaves true tables too.
-        records, faults = folder.read()
-        boards = folder.write_tables(list(records.values()))
+
+def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False) -> Outcome:
+    console, folder = terminal.console(stderr=True), RunsFolder(options.out)
+    folder.check()
+    seconds = _estimator(options, folder)
+    launcher = (
+        Slurm(options, console, folder, seconds)
+        if options.launcher == "slurm"
+        else Local(options, console)
+    )
+    if options.dry_run:
+        preview(jobs, options, seconds, launcher.width)
+        return Outcome([], [])
+
+    runs, group = [job.run for job in jobs], f"{datetime.now():%Y-%m-%d %H:%M} {uuid4().hex[:4]}"
+    with naming_a_full_disk(folder.root):
+        if stale := folder.make_way(runs):
+            aside = folder.root / "superseded"
+            console.print(f"{stale} results of other code or data go to {aside}.")
+        to_do = sorted((job for job in jobs if not folder.has(job.run)), key=seconds, reverse=True)
+        console.print(f"Runs: {len(jobs)} asked for, {len(jobs) - len(to_do)} already done.")
+        with tracking.of_sweep(folder, group) if options.wandb else nullcontext() as tracked:
+            try:
+                failures = _launch(
+                    [Errand(job, folder, options, group) for job in to_do], launcher, console
+                )
+            finally:  # An interrupted sweep leaves true tables too.
+                records, boards, faults = folder.write_tables(runs)
+            asked_for = {run.board for run in runs}
+            boards = [table for table in boards if table.board in asked_for]
+            if tracked:
+                tracked.boards(boards)
 
     for fault in faults:
         console.print(f"Left out of the tables: {fault}")
-    asked_for = {job.run.board for job in jobs}
     if show_boards:
         for board in boards:
-            if board.board in asked_for:
-                show(board, terminal.console())
+            show(board, terminal.console())
         console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
-    found = (records.get(folder.of(job.run)) for job in jobs)
+    found = (records.get(folder.of(run)) for run in runs)
     return Outcome([record for record in found if record], failures)
 
 
-@contextmanager
-def workers_for(jobs: Sequence[RunJob], options: Options, console: Console) -> Iterator[Pool]:
-    """As many workers as fit the machine, once they have filled the cache for these runs."""
-    shards = missing_shards(jobs)
-    fitting = usable_memory() // (WORKER_BYTES + max((job.memory for job in jobs), default=0))
-    most = min(fitting, max(len(jobs), len(shards)))
-    with Pool(
-        [] if options.debug else slots(options.jobs, options.track == "finetune", most)
-    ) as pool:
-        prepare(shards, pool, console)
-        FeatureFile.forget()
-        yield pool
+def _estimator(options: Options, folder: RunsFolder) -> Callable[[RunJob], float]:
+    """The records are read only if there is a run to estimate."""
+
+    @cache
+    def timings() -> Timings:
+        on_gpu = options.wants_gpus if options.launcher == "slurm" else bool(visible_gpus())
+        return Timings([*committed.read()[0], *folder.read()[0].values()], on_gpu)
+
+    return lambda job: timings().seconds(job)
 
 
-def _execute(
-    jobs: Sequence[RunJob], options: Options, folder: RunsFolder, console: Console
-) -> list[str]:
+def _launch(errands: list[Errand], launcher: Local | Slurm, console: Console) -> list[str]:
+    if not errands:
+        return []
+    launcher.fill_cache(missing_shards([errand.job for errand in errands]))
+    FeatureFile.forget()
     failures = []
-    with workers_for(jobs, options, console) as pool:
-        for job, outcome in watch(pool, jobs, "Runs", console):
-            if isinstance(outcome, Failed):
-                log = folder.save_failure(job.run, outcome.log)
-                failures.append(f"{job}: {outcome.summary} (see {log})")
-                console.print(f"Failed: {job}")
-            else:
-                record, predictions = outcome.result
-                if job.key.new_classes and isinstance(job.feed, FromImages):
-                    sheet = picture_sheet(str(job), predictions, job.key, job.feed.folder)
-                    write_text(folder.of(job.run) / "new-classes.html", sheet)
-                folder.save(record, predictions)
+    for errand, line in launcher.run(errands):
+        console.print(f"Failed: {errand}")
+        failures.append(line)
     return failures

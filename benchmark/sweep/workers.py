@@ -1,22 +1,21 @@
-"""Long-lived processes that take one job at a time.
-
-They are not `multiprocessing`'s, which would run the user's script again and put its folder first
-on the import path.
-"""
+"""Long-lived processes that take one job at a time, alone or as the ranks of one run."""
 
 import os
-import subprocess
+import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, Self, TypeVar
 
-from benchmark.sweep.hardware import Slot
+from benchmark.sweep.hardware import Seat, Slot
+from benchmark.sweep.nursery import ENVIRONMENT, nursery
 from datamodules.errors import InputError
 from datamodules.files import cache_folder
 
@@ -37,52 +36,69 @@ class Done:
 @dataclass(frozen=True)
 class Failed:
     summary: str
-    log: str
+    log: str = ""
 
 
 class Worker:
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
+    def __init__(self, seat: Seat) -> None:
         self.pipe, far_end = Pipe()
-        ours = str(Path(__file__).parents[2])
-        settings = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [ours, os.environ.get("PYTHONPATH")])),
-            "CUDA_VISIBLE_DEVICES": slot.gpu or "",
-            "OMP_NUM_THREADS": str(slot.threads),
-            "MKL_NUM_THREADS": str(slot.threads),
-            "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiler"),
-        }
         with far_end:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    f"import {__name__} as w; w.serve({far_end.fileno()})",
-                ],
-                env=os.environ | settings,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[far_end.fileno()],
-                start_new_session=True,  # Ctrl-C is for the sweep, which then stops its workers.
-            )
+            self.lifeline = nursery().fork(far_end.fileno())
+        compiler = {"TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiler")}
+        self.give((seat, Path.cwd(), os.environ | ENVIRONMENT | compiler))
 
-    def give(self, job: Job) -> None:
+    def give(self, message: object) -> None:
         with suppress(ConnectionError):  # `receive` reports a worker that died.
-            self.pipe.send(job)
+            self.pipe.send(message)
 
     def receive(self) -> float | Done | Failed | InputError:
         try:
             return self.pipe.recv()
         except (EOFError, ConnectionError):
-            status = self.process.wait()
-            hint = ", perhaps for lack of memory; try fewer --jobs" if status == -9 else ""
-            summary = f"The worker died with status {status}{hint}."
-            return Failed(summary, summary)
+            status = self.stop()
+            hint = ", perhaps for lack of memory; try fewer --jobs" * (status == -signal.SIGKILL)
+            return Failed(f"The worker died with status {status}{hint}.")
+
+    def stop(self) -> int | None:
+        """Its exit status, unless the nursery has not yet got round to starting it."""
+        with self.pipe, self.lifeline, suppress(OSError, ValueError):
+            self.lifeline.shutdown(socket.SHUT_WR)
+            self.lifeline.settimeout(1)
+            return int(self.lifeline.recv(16))
+        return None
+
+
+class Crew:
+    """A slot's workers. Each gets every job, and the first one's result counts."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.scratch = TemporaryDirectory(prefix="shiftbench-")
+        meeting = slot[0].meeting or Path(self.scratch.name, "ranks")
+        self.workers = [Worker(replace(seat, meeting=meeting)) for seat in slot]
+        self.results: dict[Worker, Done] = {}
+
+    def give(self, job: Job) -> None:
+        self.results = {}
+        for worker in self.workers:
+            worker.give(job)
+
+    def receive(self, ready: Sequence[object]) -> float | Done | Failed | None:
+        """The news from those pipes: progress, the end of the job, or none."""
+        heard = {worker: worker.receive() for worker in self.workers if worker.pipe in ready}
+        self.results |= {worker: it for worker, it in heard.items() if isinstance(it, Done)}
+        for message in heard.values():
+            if isinstance(message, InputError):
+                raise message
+        if failures := [message for message in heard.values() if isinstance(message, Failed)]:
+            return min(failures, key=lambda it: bool(it.log))  # A death is the others' cause.
+        if len(self.results) == len(self.workers):
+            return self.results[self.workers[0]]
+        return next((message for message in heard.values() if isinstance(message, float)), None)
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.pipe.close()
+        for worker in self.workers:
+            worker.stop()
+        self.scratch.cleanup()
 
 
 class Pool:
@@ -90,14 +106,14 @@ class Pool:
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.slots = slots
-        self.workers: list[Worker] = []
+        self.crews: dict[int, Crew] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for worker in self.workers:
-            worker.stop()
+        for crew in self.crews.values():
+            crew.stop()
 
     def run(
         self, jobs: Sequence[J], report: Callable[[J, float], None]
@@ -107,38 +123,36 @@ class Pool:
             for job in jobs:
                 yield job, Done(job(partial(report, job)))
             return
-        self.workers += [Worker(slot) for slot in self.slots[len(self.workers) : len(jobs)]]
         waiting = list(reversed(jobs))
         busy: dict[int, J] = {}
         while waiting or busy:
-            for i, worker in enumerate(self.workers):
+            for i, slot in enumerate(self.slots):
                 if waiting and i not in busy:
+                    if i not in self.crews:
+                        self.crews[i] = Crew(slot)
                     busy[i] = waiting.pop()
-                    worker.give(busy[i])
+                    self.crews[i].give(busy[i])
                     report(busy[i], 0.0)
-            ready = wait([self.workers[i].pipe for i in busy])
-            for i in [i for i in busy if self.workers[i].pipe in ready]:
-                message = self.workers[i].receive()
-                if isinstance(message, InputError):
-                    raise message
-                if isinstance(message, float):
-                    report(busy[i], message)
-                    continue
-                # A dead worker, or one whose GPU an error may have left unusable.
-                if isinstance(message, Failed) and waiting and self._spoilt(self.workers[i]):
-                    self.workers[i].stop()
-                    self.workers[i] = Worker(self.slots[i])
-                yield busy.pop(i), message
-
-    @staticmethod
-    def _spoilt(worker: Worker) -> bool:
-        return worker.slot.gpu is not None or worker.process.poll() is not None
+            ready = wait([worker.pipe for i in busy for worker in self.crews[i].workers])
+            for i in list(busy):
+                news = self.crews[i].receive(ready)
+                if isinstance(news, float):
+                    report(busy[i], news)
+                elif news:
+                    if isinstance(news, Failed):  # It may have spoilt a GPU, or stranded a rank.
+                        self.crews.pop(i).stop()
+                    yield busy.pop(i), news
 
 
-def serve(descriptor: int) -> None:
-    """A worker's life. It ends with the pipe, so that none outlives a sweep that was killed."""
+def work(descriptor: int) -> None:
+    """A worker's life."""
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
+        seat, folder, environment = pipe.recv()
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment)
+        seat.take()
         while True:
             job = pipe.recv()
             outcome: Done | Failed | InputError

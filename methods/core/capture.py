@@ -25,10 +25,10 @@ def capture(
     """A function that does what `step` does, to the very same tensors.
 
     Kernels are compiled and tuned by really taking a few steps, so `state`, the random
-    generators and the optimiser, which must be new, are put back afterwards. That is done in place,
-    as the graph holds addresses.
+    generators and the optimiser are put back afterwards. That is done in place, as the graph holds
+    addresses.
     """
-    saved = [(tensor, tensor.detach().clone()) for tensor in state]
+    saved = [(tensor, tensor.detach().clone()) for tensor in (*state, *_moments(optimizer))]
     gpus = list({tensor.device for tensor, _ in saved if tensor.is_cuda})
     with torch.random.fork_rng(gpus):
         stream = torch.cuda.Stream()
@@ -44,14 +44,17 @@ def capture(
             result = step()
 
     with torch.no_grad():
+        for moment in _moments(optimizer):  # A new optimiser had none to save.
+            moment.zero_()
         for tensor, value in saved:
             tensor.copy_(value)
-        for moments in optimizer.state.values():
-            for moment in moments.values():
-                moment.zero_()
 
     def replay() -> T:
         graph.replay()
         return result
 
     return replay
+
+
+def _moments(optimizer: Optimizer) -> list[Tensor]:
+    return [moment for moments in optimizer.state.values() for moment in moments.values()]

@@ -17,9 +17,10 @@ from methods.core.method import Method
 from methods.core.predictions import Predictions
 from methods.core.recipe import FROZEN, Recipe
 from methods.core.stage import Stage
-from methods.parts.encoders import Adapter, Encoder
+from methods.parts.encoders import Adapter, Backbone, Encoder
 from methods.parts.entropy import reject_by_entropy
 from methods.parts.heads import CosineHead
+from methods.parts.ranks import ranks
 
 
 class GradientMethod(Method):
@@ -57,6 +58,8 @@ class GradientMethod(Method):
         if self.config.adapter and encoder.fixed:
             self.encoder = Adapter(encoder)
         self.loop: Loop | None = None
+        self.resume_at = (0, 0)
+        """The stage and the step up to which a checkpoint has done the work."""
         self.neck: nn.Module = nn.Identity()
         """Layers that `build` may put between the encoder and everything else."""
         self.build()
@@ -109,6 +112,12 @@ class GradientMethod(Method):
 
     # What Lightning calls
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        on_gpus = ranks() > 1 and self.trainer.strategy.root_device.type == "cuda"
+        if stage == "fit" and on_gpus and isinstance(self.encoder, Backbone):
+            self.encoder.synchronise_batch_norm()
+
     def configure_optimizers(self) -> list[Optimizer]:
         self._stages = self.stages()
         return [stage.optimizer(self.device) for stage in self._stages]
@@ -116,13 +125,14 @@ class GradientMethod(Method):
     def samplings(self) -> list[Sampling]:
         return [stage.sampling() for stage in self._stages]
 
-    def training_step(self, chunk: Chunk) -> None:
-        if chunk.steps.start == 0:
+    def training_step(self, chunk: Chunk) -> dict[str, Tensor] | None:
+        if (chunk.stage, chunk.steps.start) < self.resume_at:
+            return None
+        if self.loop is None or chunk.steps.start == 0:
             stage, optimizer = self._stages[chunk.stage], self.trainer.optimizers[chunk.stage]
             self.loop = Loop(self, stage, optimizer, chunk)
             self.captured = self.loop.captured
-        assert self.loop is not None
-        self.log_dict(self.loop.run(chunk))
+        return self.loop.run(chunk)
 
     def on_train_end(self) -> None:
         self.loop = None  # Frees the graph and its memory.

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from datamodules.module import Chunk
 from methods.core.capture import can_capture, capture
 from methods.core.stage import Stage
+from methods.parts.ranks import average_statistics, ranks
 from methods.parts.stateful import Stateful
 
 if TYPE_CHECKING:
@@ -33,12 +34,14 @@ class Loop:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 parameter.requires_grad_()
-        self._evaluate(stage.refresh)
+        self._evaluate(stage.refresh if first.steps.start == 0 else None)
 
         self.step: Callable[[], dict[str, Tensor]] = self._step
-        self.captured = method.capturable and not method.eager and can_capture(method.device)
+        self.backward = method.manual_backward if ranks() > 1 else Tensor.backward
+        wanted = method.capturable and not method.eager and ranks() == 1
+        self.captured = wanted and can_capture(method.device)
         if self.captured:
-            method.data.fetch(first, 0)
+            method.data.fetch(first, first.steps.start)
             # Compiling pays only once the launches are gone, and a replay does not need it.
             with method.encoder.compiled():
                 self.step = capture(
@@ -61,6 +64,7 @@ class Loop:
             losses = self.step()
         if diverged := [name for name, loss in losses.items() if not loss.isfinite()]:
             raise FloatingPointError(f"The loss {diverged[0]!r} is not finite at step {step}.")
+        average_statistics(self.method.encoder)
         if chunk.steps.stop == self.stage.recipe.steps:
             self._evaluate(self.stage.finish)
         return losses
@@ -71,7 +75,7 @@ class Loop:
             self.method.before_step(batch)
         self.optimizer.zero_grad()
         losses = self.stage.losses(batch)
-        reduce(torch.add, losses.values()).backward()
+        self.backward(reduce(torch.add, losses.values()))
         self.optimizer.step()
         with torch.no_grad():
             for part in self.stateful:
@@ -81,6 +85,7 @@ class Loop:
 
     def _evaluate(self, work: Callable[[], None] | None) -> None:
         if work:
+            average_statistics(self.method.encoder)
             self.method.eval()
             with torch.no_grad():
                 work()

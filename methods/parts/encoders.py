@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from datamodules.inputs import Inputs
 from datamodules.rows import Resident
 from methods.parts.precision import mixed_precision
+from methods.parts.ranks import add_up, encode_together, own_share
 
 HeadLoader = Callable[[], Tensor | None]
 """Gives the pretrained [1000, width + 1] classifier, biases last, if the backbone has one."""
@@ -28,6 +29,10 @@ class Encoder(nn.Module):
         self.imagenet_head = imagenet_head
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return inputs if self.fixed else encode_together(self.encode, inputs)
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """On this device alone."""
         return inputs
 
     @torch.no_grad()
@@ -39,9 +44,11 @@ class Encoder(nn.Module):
         self.eval()
         # A CPU is fastest when a batch's activations fit its cache.
         size = 128 if inputs.on_gpu or inputs.small else 8
-        features = torch.empty(len(inputs), self.width, device=inputs.rows.device)
-        for rows, batch in zip(features.split(size), inputs.in_order(size), strict=True):
-            rows.copy_(self(batch)[: len(rows)])
+        features = torch.zeros(len(inputs), self.width, device=inputs.rows.device)
+        own = own_share()  # Each image is encoded by one rank, whatever their number.
+        for rows, batch in zip(features.split(size)[own], inputs.in_order(size, own), strict=True):
+            rows.copy_(self.encode(batch)[: len(rows)])
+        add_up(features)
         self.train(training)
         return features
 
@@ -62,7 +69,7 @@ class Adapter(Encoder):
         self.down = nn.Parameter(nn.init.orthogonal_(torch.empty(self.width, rank)))
         self.up = nn.Parameter(torch.zeros(rank, self.width))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def encode(self, inputs: Tensor) -> Tensor:
         return torch.addmm(inputs, inputs @ self.down, self.up)
 
 
@@ -92,8 +99,15 @@ class Backbone(Encoder):
         """Load the first weights again, in place, so that a new run reuses the compiled code."""
         self.network.load_state_dict(self.pristine)
         self.zero_grad()
+        self.requires_grad_()  # DDP would leave out what the last run froze.
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def synchronise_batch_norm(self) -> None:
+        """Among GPUs. torch's own conversion would drop the activations within timm's layers."""
+        from timm.layers import convert_sync_batchnorm
+
+        self.network = convert_sync_batchnorm(self.network)
+
+    def encode(self, inputs: Tensor) -> Tensor:
         if not len(inputs):  # A domain that this stage does not draw.
             return inputs.new_empty(0, self.width)
         with mixed_precision(inputs.device, self.large):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from benchmark import InputError, RunsFailed, bench
+from benchmark import InputError, bench
 from benchmark.options import Options
 from benchmark.results import leaderboard
 from benchmark.sweep.plan import plan
@@ -13,18 +13,6 @@ from datamodules.datasets import locating
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "entropy_min.py"
 BRIEF = {"steps": 20, "method": "source-only,dance"}
-FAULTY = """
-import os, signal
-from methods.source_only import SourceOnly
-
-class Raises(SourceOnly):
-    def losses(self, batch):
-        raise ZeroDivisionError("on purpose")
-
-class Dies(SourceOnly):
-    def losses(self, batch):
-        os.kill(os.getpid(), signal.SIGKILL)
-"""
 
 
 @pytest.fixture
@@ -32,9 +20,9 @@ def computed(monkeypatch):
     """The runs that this process really executes."""
     runs, execute = [], RunJob.__call__
 
-    def spy(job, report):
+    def spy(job, *args):
         runs.append(job.run)
-        return execute(job, report)
+        return execute(job, *args)
 
     monkeypatch.setattr(RunJob, "__call__", spy)
     return runs
@@ -134,14 +122,23 @@ def test_a_damaged_record_is_kept_and_its_run_redone(tmp_path, computed):
     assert [file.read_text() for file in tmp_path.glob("superseded/*/record.json")] == ["{"]
 
 
-def test_a_failed_run_stops_no_other(tmp_path):
-    file = tmp_path / "faulty.py"
-    file.write_text(FAULTY)
-    methods = [f"{file}:Raises", f"{file}:Dies", "source-only"]
-    with pytest.raises(RunsFailed, match=r"(?s)raises.*on purpose.*dies.*status -9") as caught:
-        bench(method=methods, pairs=[("printed", "handwritten")], steps=5, jobs=1, out=tmp_path)
-    assert caught.value.results.method.tolist() == ["source-only"]
-    assert "faulty.py" in next(tmp_path.glob("*/raises/*/error.log")).read_text()
+def test_the_longest_runs_go_first(tmp_path, computed):
+    bench("opda", method="osnn,source-only,uan,dance", steps=20, out=tmp_path, debug=True)
+    order = [run.method for run in computed]
+    assert order.index("uan") < order.index("dance") < order.index("source-only")
+
+
+def test_a_dry_run_tells_what_would_be_done_and_does_nothing(tmp_path, computed, capsys):
+    bench(method="dance", steps=20, out=tmp_path, debug=True)
+    files = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
+    capsys.readouterr()
+    bench(method="dance,zgcn", steps=20, seeds="0,1,2", out=tmp_path, dry_run=True)
+    printed = capsys.readouterr()
+    assert "Runs: 2 done, 4 to do." in printed.out
+    assert all(f"\n{cost}: about " in printed.out for cost in ("Time", "Memory", "Disk"))
+    assert "Skipping zgcn" in printed.err
+    assert len(computed) == 2
+    assert files == {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
 
 
 @pytest.mark.parametrize(
@@ -180,6 +177,10 @@ def test_budgets(options, steps, budget):
         ({"set": "dance.separation=nan"}, "finite"),
         ({"features": "f.npz", "track": "finetune"}, "replaces the backbone"),
         ({"data": "nowhere"}, "not a folder"),
+        ({"partition": "gpu"}, "needs --launcher slurm"),
+        ({"launcher": "slurm", "sbatch": "comment=a\nreboot"}, "--sbatch"),
+        ({"launcher": "slurm", "devices": 3, "nodes": 2}, "must divide"),
+        ({"devices": 2, "debug": True}, "Drop --devices"),
         ({"colour": "red"}, "--colour"),
     ],
 )

@@ -1,0 +1,70 @@
+"""Weights & Biases: one of its runs for each of ours, and one for the sweep's boards."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from benchmark.results.boards import Standings
+from benchmark.results.records import Record, Run
+from benchmark.results.render import as_frame
+from benchmark.results.runs_folder import RunsFolder, board_name
+from benchmark.sweep.journal import Point
+from datamodules.errors import InputError, extra
+from datamodules.files import write_text
+
+
+@dataclass(frozen=True)
+class Tracked:
+    run: Any
+
+    def point(self, number: int, point: Point) -> None:
+        self.run.log(point, step=number)  # W&B drops those that a resumed run had sent.
+
+    def result(self, record: Record) -> None:
+        scores = record.scores.model_dump(exclude_none=True)
+        self.run.summary.update(scores | {"seconds": record.execution.seconds})
+
+    def boards(self, boards: Sequence[Standings]) -> None:
+        table = extra("wandb", "wandb").Table
+        self.run.log({board_name(it.board): table(dataframe=as_frame(it)) for it in boards})
+
+
+@contextmanager
+def of_run(run: Run, folder: RunsFolder, group: str) -> Iterator[Tracked]:
+    """A run that is resumed goes on in the same W&B run."""
+    file = folder.desk(run) / "wandb-id"
+    if not file.exists():
+        write_text(file, uuid4().hex[:12])
+    config = dict(run.board) | run.model_dump(exclude={"board"})
+    identity = {"id": file.read_text(), "resume": "allow", "name": str(run)}
+    with _start(folder, group, job_type="run", config=config, **identity) as started:
+        yield Tracked(started)
+
+
+@contextmanager
+def of_sweep(folder: RunsFolder, group: str) -> Iterator[Tracked]:
+    """It starts before any run, so that a missing login stops the sweep and fails no run."""
+    wandb = extra("wandb", "wandb")
+    try:
+        started = _start(folder, group, job_type="boards", name=group)
+    except wandb.Error as error:
+        raise InputError(f"--wandb: {error} Log in, or set WANDB_MODE=offline.") from None
+    try:
+        with started:
+            yield Tracked(started)
+    finally:
+        wandb.teardown()
+
+
+def _start(folder: RunsFolder, group: str, **fields: Any) -> Any:
+    wandb = extra("wandb", "wandb")
+    return wandb.init(
+        project=wandb.setup().settings.project or "shiftbench",
+        dir=folder.root,
+        group=group,
+        reinit="create_new",  # Otherwise a live run would be reused, and two merged.
+        settings=wandb.Settings(console="off", silent=True, save_code=False, disable_git=True),
+        **fields,
+    )

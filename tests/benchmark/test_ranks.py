@@ -1,0 +1,106 @@
+"""One run on two processes, through Lightning's DDP."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from benchmark import InputError, bench
+from benchmark.results.records import Record
+from benchmark.sweep.hardware import slots
+from benchmark.sweep.workers import Done, Pool
+from methods import GradientMethod
+from methods.core.registry import registered
+from tests.ranked import Masks, SecondRankDies, Train
+
+GRADIENT = {name: m for name, m in registered().items() if issubclass(m, GradientMethod)}
+NAMING = [name for name, method in GRADIENT.items() if method.designed_for == ("open-domain",)]
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with Pool(slots(1, 1, [], devices=2)) as pool:
+        yield pool
+
+
+def outcome(pool, job):
+    [(_, it)] = pool.run([job], lambda job, share: None)
+    return it
+
+
+def result(pool, job):
+    it = outcome(pool, job)
+    assert isinstance(it, Done), it.log
+    return it.result
+
+
+def test_dance_on_two_ranks_equals_dance_on_one(pool):
+    [(alone, _)] = Train("dance", plain=True)(None)
+    (first, seen_first), (second, seen_second) = result(pool, Train("dance", plain=True))
+    torch.testing.assert_close(first, alone, rtol=1e-4, atol=1e-5)
+    np.testing.assert_equal(first, second)
+    assert first["bank.seen"].sum() == 12 * 9
+
+    def images(seen, training):
+        return sum(count for mode, count in seen if mode == training)
+
+    assert (images(seen_first, True), images(seen_second, True)) == (24 * 5, 24 * 4)
+    assert (images(seen_first, False), images(seen_second, False)) == (128 + 45, 128)
+    assert len(first["scores"]) == 301
+
+
+@pytest.mark.parametrize("method", sorted(GRADIENT.keys() - NAMING))
+def test_the_ranks_agree_in_all_weights_banks_and_queues(pool, method):
+    (first, _), (second, _) = result(pool, Train(method))
+    np.testing.assert_equal(first, second)
+
+
+def test_each_rank_has_its_own_dropout(pool):
+    (features, after), (same, also_after) = result(pool, Masks())
+    assert (features == same).all()
+    assert (features[0] != features[1]).any()
+    assert after == also_after
+
+
+def test_a_rank_that_dies_fails_its_run_and_no_other(pool):
+    assert "status 3" in outcome(pool, SecondRankDies()).summary
+    assert result(pool, Masks())
+
+
+def test_methods_that_name_classes_run_on_two_ranks(tmp_path):
+    options = {"method": NAMING, "pairs": "printed:handwritten", "steps": 4, "track": "finetune"}
+    results = bench("uodr", **options, devices=2, out=tmp_path)
+    assert len(results) == len(NAMING)
+    assert results.device.str.startswith("2 × ").all()
+    for file in tmp_path.glob("*/*/*/record.json"):
+        assert sum(Record.parse(file.read_bytes(), file).counts.images) == 1797
+
+
+def test_devices_combine_with_jobs_and_solvers_stay_alone(tmp_path):
+    options = {"method": "dance,dann,lsvm", "steps": 20}
+    alone = bench(**options, debug=True, out=tmp_path / "alone")
+    shared = bench(**options, devices=2, jobs=2, out=tmp_path / "shared")
+    pd.testing.assert_frame_equal(alone.loc[:, :"oscr"], shared.loc[:, :"oscr"])
+    assert shared.device.str.startswith("2 × ").tolist() == [True] * 4 + [False] * 2
+
+
+@pytest.mark.parametrize(
+    ("jobs", "devices", "teams"),
+    [
+        (None, 1, ["4", "6", "GPU-a", "7", "9"]),
+        (None, 2, ["4,6", "GPU-a,7"]),
+        (3, 4, ["4,6,GPU-a,7"] * 3),
+    ],
+)
+def test_gpus_are_dealt_out_in_teams(jobs, devices, teams):
+    dealt = slots(jobs, 99, ["4", "6", "GPU-a", "7", "9"], devices)
+    assert [[(s.gpus, s.rank) for s in slot] for slot in dealt] == [
+        [(team, rank) for rank in range(devices)] for team in teams
+    ]
+
+
+def test_more_devices_than_visible_gpus_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(InputError, match="only 2 GPUs"):
+        bench(method="dance", devices=4, out=tmp_path)

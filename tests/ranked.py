@@ -1,0 +1,62 @@
+"""Jobs for workers that share a run. Workers can import this file, but no test."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from benchmark.sweep.fitting import fit_predict
+from methods import Recipe
+from methods.core.registry import registered
+from methods.parts.encoders import Backbone
+from methods.parts.ranks import rank, ranks
+from tests.toys import toy_problem
+
+
+def from_each_rank(value):
+    values = [value] * ranks()
+    if ranks() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+@dataclass
+class Train:
+    """The batch and the target are of odd sizes. Returns each rank's state and predictions."""
+
+    method: str
+    plain: bool = False
+    """Use a backbone without BatchNorm."""
+
+    def __call__(self, report):
+        data, encoder = toy_problem("finetune", target=301 if self.plain else 41)
+        seen = []
+        if self.plain:
+            network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten())
+            network.register_forward_hook(lambda m, x, y: seen.append((m.training, len(y))))
+            encoder = Backbone(network, 4 * 6 * 6, large=False)
+        recipe = Recipe(steps=12, batch_size=9)
+        method = registered()[self.method](data.task, encoder, recipe=recipe)
+        first = {name: value.clone() for name, value in method.named_parameters()}
+        predictions = fit_predict(method, data)
+        assert any(not value.equal(first[name]) for name, value in method.named_parameters())
+        state = {name: value.numpy().copy() for name, value in method.state_dict().items()}
+        return from_each_rank((state | {"scores": predictions.unknown_score.numpy()}, seen))
+
+
+class Masks:
+    """What dropout in a backbone does to equal images, and then the generator's next number."""
+
+    def __call__(self, report):
+        torch.manual_seed(0)
+        features = Backbone(nn.Dropout(), 64, large=False)(torch.ones(3, 64))
+        return from_each_rank((features.numpy(), float(torch.rand(()))))
+
+
+class SecondRankDies:
+    def __call__(self, report):
+        if rank() == 1:
+            os._exit(3)
+        dist.barrier()
