@@ -6,7 +6,7 @@ READY := .venv/ready
 # Variables reach the shell through its environment, so that a path stays one word.
 export SETTING DATASET METHOD
 
-.PHONY: bench test test-system lint speed leaderboard install
+.PHONY: bench test test-system lint regress speed leaderboard install
 
 bench: $(READY)
 	@$(BIN)/shiftbench bench --setting "$$SETTING" \
@@ -26,9 +26,12 @@ lint: $(READY)
 speed: $(READY)
 	@$(BIN)/python -m speed $(ARGS)
 
+regress: $(READY)
+	@$(BIN)/shiftbench regress $(ARGS)
+
 leaderboard: $(READY)
 	@$(BIN)/shiftbench leaderboard $(ARGS)
-	@$(BIN)/python -m benchmark.results.cards
+	@$(BIN)/python -m benchmark.leaderboard.cards
 
 install: $(READY)
 

@@ -11,6 +11,8 @@ from datamodules.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from benchmark.judging.compare import Comparison
+
 
 class RunsFailed(RuntimeError):
     """Some runs failed. The others were finished, and are in `results`."""
@@ -18,6 +20,10 @@ class RunsFailed(RuntimeError):
     def __init__(self, failures: list[str], results: "pd.DataFrame") -> None:
         super().__init__("\n  ".join(["These runs failed:", *failures]))
         self.results = results
+
+
+class Regressed(RuntimeError):
+    """A cell of `regress` or a test of `check` failed."""
 
 
 def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
@@ -35,11 +41,16 @@ def bench(setting: Any = "open", **options: Any) -> "pd.DataFrame":
     from benchmark.results.records import table
     from benchmark.sweep.sweep import sweep
 
-    outcome = sweep(parsed)
-    results = table(outcome.records)
-    if outcome.failures:
-        raise RunsFailed(outcome.failures, results)
-    return results
+    return table(sweep(parsed).complete())
+
+
+def compare(newcomer: str, against: str | None = None, **options: Any) -> "list[Comparison]":
+    """Do as `shiftbench compare` does, with any option of `bench`. Each result has a `verdict`."""
+    parsed = begin(**options)
+
+    from benchmark.judging import compare
+
+    return compare.compare(str(newcomer), against and str(against), parsed)
 
 
 def begin(**options: Any) -> Options:

@@ -62,6 +62,72 @@ def study(name: str, **options: Any) -> None:
 
 
 @app.command()
+def new(
+    name: str,
+    solver: Annotated[bool, typer.Option("--solver", help="Fit whole feature matrices.")] = False,
+) -> None:
+    """Write a method that works, in a file of its own."""
+    from benchmark.judging import scaffold
+
+    scaffold.new(name, solver)
+
+
+@app.command("check")
+def check_method(method: Annotated[str, typer.Argument(help="Such as my.py:MyMethod.")]) -> None:
+    """Test a method's shapes, determinism, blindness to target labels, resuming and DDP."""
+    api.begin()
+
+    from benchmark.judging import contract
+
+    contract.check(method)
+
+
+@app.command()
+@takes_sweep_options
+def compare(
+    newcomer: Annotated[str, typer.Argument(help="my.py:MyMethod, a name or predictions.csv.")],
+    against: Annotated[
+        str | None, typer.Option(help="A method, or a folder of its runs. Default: the leader.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Rank a method on the committed board, and say whether it is better."""
+    api.compare(newcomer, against, **options)
+
+
+@app.command()
+@takes_sweep_options
+def tune(
+    select: Annotated[str, typer.Option(metavar="ensv|source", help="The criterion.")] = "ensv",
+    **options: Any,
+) -> None:
+    """Choose among the variants that --set gives a method, without target labels."""
+    parsed = api.begin(**options)
+
+    from benchmark.judging import tune
+
+    tune.tune(select, parsed)
+
+
+@app.command()
+def regress(
+    file: Annotated[Path | None, typer.Argument(help="Pinned cells. Default: ours.")] = None,
+    accept: Annotated[bool, typer.Option("--accept", help="Keep the new figures.")] = False,
+    data: DataFolder = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the reports.")] = Path(
+        "runs/regress"
+    ),
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Runs at once.")] = None,
+) -> None:
+    """Run pinned cells again, and fail if one has got worse."""
+    parsed = api.begin(data=data, out=out, jobs=jobs)
+
+    from benchmark.judging import regress
+
+    regress.regress(file, accept, parsed)
+
+
+@app.command()
 def leaderboard(
     add: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Take in the results of a sweep's --out.")
@@ -69,11 +135,14 @@ def leaderboard(
     folder: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: shiftbench's own leaderboards.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the tables. Default: that folder.")
+    ] = None,
 ) -> None:
-    """Print the committed boards, and write their tables from the records."""
-    from benchmark.results.leaderboard import update
+    """Print the committed boards, and write them as Markdown, CSV, LaTeX and HTML."""
+    from benchmark.leaderboard.update import update
 
-    update(folder, add)
+    update(folder, add, out)
 
 
 @app.command("list")
@@ -111,10 +180,10 @@ def check(dataset: str, data: DataFolder = None) -> None:
 
 
 def main() -> None:
-    """Exit with 1 if a run failed, and with 2 for what the user can fix."""
+    """Exit with 1 if a run or a gate failed, and with 2 for what the user can fix."""
     try:
         app()
-    except api.RunsFailed as error:
+    except (api.RunsFailed, api.Regressed) as error:
         print(error, file=sys.stderr)
         sys.exit(1)
     except (InputError, OSError) as error:

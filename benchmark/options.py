@@ -83,7 +83,7 @@ class Options(BaseModel):
         (), "NAMES", "Names or folders. Default: those in the data folder, or else digits."
     )
     method: Several[str] = _option(
-        (), "NAMES", "Names, my.py:MyMethod or all. Default: those designed for the setting."
+        (), "NAMES", "Names, my.py:MyMethod, all, or designed: those for the setting, the default."
     )
     pairs: Several[Pair] = _option((), "PAIRS", "Such as amazon:webcam,dslr:amazon. Default: all.")
     seeds: Several[Seed] = _option((0,), "NUMBERS", "Such as 0,1,2. Default: 0.", min_length=1)

@@ -8,11 +8,11 @@ from statistics import fmean
 import torch
 import torch.nn.functional as F
 
+from benchmark.planning.feeds import FromImages
 from benchmark.results.records import Record
 from benchmark.results.scoring import score
-from benchmark.sweep.feeds import FromImages
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import local_device, threads
-from benchmark.sweep.run import RunJob
 from datamodules.task import Role
 from methods import reject_by_entropy
 from methods.core.registry import registered

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import threads
-from benchmark.sweep.run import RunJob
 from datamodules.task import ROLES, Ints
 from methods import Predictions, Samples, Solver
 from methods.parts.assignment import assign

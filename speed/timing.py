@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from benchmark.options import Options
-from benchmark.sweep.plan import plan
+from benchmark.planning.plan import plan
+from benchmark.running.run import RunJob
 from benchmark.sweep.prepare import missing_shards
-from benchmark.sweep.run import RunJob
 from datamodules.task import ROLES
 
 T = TypeVar("T")

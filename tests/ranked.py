@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from methods import Recipe
 from methods.core.registry import registered
 from methods.parts.encoders import Backbone

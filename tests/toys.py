@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from benchmark.options import Options
-from benchmark.sweep.plan import plan
+from benchmark.planning.plan import plan
 from benchmark.sweep.prepare import missing_shards
 from datamodules.datasets.catalogue import cards
 from datamodules.datasets.digests import file_digests

@@ -1,9 +1,13 @@
 """Turn records into boards: a row for each method, a column for each pair."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, stdev
+from itertools import combinations, permutations
+from statistics import fmean
+
+from scipy.special import stdtrit
 
 from benchmark.results.records import Board, Record
 from datamodules.datasets.catalogue import INCOMPLETE, cards
@@ -12,32 +16,71 @@ from datamodules.settings import find_setting
 Pair = tuple[str, str]
 
 
+def half_width(error: float, freedom: float) -> float:
+    """Of a 95% t interval, from the standard error."""
+    return float(stdtrit(freedom, 0.975)) * error
+
+
 @dataclass(frozen=True)
 class Figure:
     """A mean over seeds, with their sample standard deviation if there are several."""
 
     mean: float
     deviation: float | None = None
+    count: int = 1
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Figure":
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None)
+        mean, count = fmean(values), len(values)
+        squares = math.fsum((value - mean) ** 2 for value in values)  # `stdev` is 20× slower.
+        return cls(mean, math.sqrt(squares / (count - 1)) if count > 1 else None, count)
+
+    @property
+    def interval(self) -> float | None:
+        if self.deviation is None:
+            return None
+        return half_width(self.deviation / math.sqrt(self.count), self.count - 1)
 
     def __str__(self) -> str:
         return f"{self.mean:.1f}" + ("" if self.deviation is None else f" ± {self.deviation:.1f}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     name: str
-    cells: dict[Pair, Figure]
-    """The headline metric."""
+    records: list[Record]
+    by_metric: dict[str, dict[Pair, Figure]]
+    """The headline comes first."""
     means: dict[str, Figure]
     """Each metric over all the board's pairs. Empty if the row lacks a pair."""
-    seeds: tuple[int, int]
-    """The fewest and the most in a cell."""
-    seconds: float
     rank: int | None = None
+
+    @property
+    def cells(self) -> dict[Pair, Figure]:
+        """The headline metric."""
+        return next(iter(self.by_metric.values()))
+
+    @property
+    def seeds(self) -> tuple[int, int]:
+        """The fewest and the most in a cell."""
+        counts = [cell.count for cell in self.cells.values()]
+        return min(counts), max(counts)
+
+    @property
+    def seed_range(self) -> str:
+        return "–".join(map(str, dict.fromkeys(self.seeds)))
+
+    @property
+    def seconds(self) -> float:
+        return fmean(record.seconds for record in self.records)
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        """The mean over pairs. Empty unless all pairs have the same seeds."""
+        values = defaultdict(list)
+        for record in self.records:
+            values[record.run.seed].append(getattr(record.scores, metric))
+        even = all(len(its) == len(self.cells) for its in values.values())
+        return {seed: fmean(its) for seed, its in values.items()} if even else {}
 
 
 @dataclass(frozen=True)
@@ -50,17 +93,20 @@ class Standings:
     rows: list[Row]
 
 
-def standings(records: Iterable[Record]) -> list[Standings]:
-    """One table for each board that the records belong to."""
+def standings(records: Iterable[Record], whole: bool = False) -> list[Standings]:
+    """One table for each board. It has the records' pairs, or if `whole` all of a benchmark's."""
     boards: dict[Board, list[Record]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.order):
         boards[record.run.board].append(record)
-    return [_standings(board, its) for board, its in boards.items()]
+    return [
+        _standings(board, its, _usual_pairs(board) if whole else ())
+        for board, its in boards.items()
+    ]
 
 
-def _standings(board: Board, records: list[Record]) -> Standings:
+def _standings(board: Board, records: list[Record], usual: Iterable[Pair]) -> Standings:
     metrics = board_metrics(board)
-    pairs = sorted({(record.run.source, record.run.target) for record in records})
+    pairs = sorted({(record.run.source, record.run.target) for record in records} | {*usual})
     grouped: dict[str, dict[Pair, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         grouped[record.run.row][record.run.source, record.run.target].append(record)
@@ -76,27 +122,36 @@ def _standings(board: Board, records: list[Record]) -> Standings:
 
 
 def board_metrics(board: Board) -> tuple[str, ...]:
-    metrics = find_setting(board.setting).metrics
-    card = cards().get(board.dataset.removesuffix(INCOMPLETE))
-    headline = card.headlines.get(board.setting, metrics[0]) if card else metrics[0]
+    return metrics_of(board.dataset, board.setting)
+
+
+def metrics_of(dataset: str, setting: str) -> tuple[str, ...]:
+    metrics = find_setting(setting).metrics
+    card = cards().get(dataset.removesuffix(INCOMPLETE))
+    headline = card.headlines.get(setting, metrics[0]) if card else metrics[0]
     return tuple(dict.fromkeys([headline, *metrics]))
 
 
+def _usual_pairs(board: Board) -> Iterable[Pair]:
+    if (card := cards().get(board.dataset)) is None:
+        return ()
+    every = combinations if find_setting(board.setting).symmetric else permutations
+    return card.pairs or every(card.domains, 2)
+
+
 def _row(name: str, cells: dict[Pair, list[Record]], metrics: Sequence[str], pairs: int) -> Row:
-    seeds = [tuple(record.run.seed for record in cell) for cell in cells.values()]
-
-    def values(metric: str) -> list[list[float]]:
-        return [[getattr(record.scores, metric) for record in cell] for cell in cells.values()]
-
-    def mean(metric: str) -> Figure:
-        if len(set(seeds)) > 1:  # Without the same seeds throughout, they have no spread to show.
-            return Figure(fmean(map(fmean, values(metric))))
-        return Figure.of([fmean(of_seed) for of_seed in zip(*values(metric), strict=True)])
-
-    return Row(
-        name,
-        cells=dict(zip(cells, map(Figure.of, values(metrics[0])), strict=True)),
-        means={metric: mean(metric) for metric in metrics} if len(cells) == pairs else {},
-        seeds=(min(map(len, seeds)), max(map(len, seeds))),
-        seconds=fmean(record.seconds for cell in cells.values() for record in cell),
-    )
+    by_metric = {
+        metric: {
+            pair: Figure.of([getattr(record.scores, metric) for record in cell])
+            for pair, cell in cells.items()
+        }
+        for metric in metrics
+    }
+    row = Row(name, [record for cell in cells.values() for record in cell], by_metric, {})
+    for metric in metrics if len(cells) == pairs else ():
+        # Without the same seeds throughout, they have no spread to show.
+        values = row.by_seed(metric).values() or [
+            fmean(it.mean for it in by_metric[metric].values())
+        ]
+        row.means[metric] = Figure.of(list(values))
+    return row

@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
 from datamodules.errors import InputError
+from datamodules.settings import SETTINGS
 
 PROTOCOL_VERSION = 1
 """Raise it with any change to splits, sampling, inputs or scoring that alters results."""
@@ -121,7 +122,7 @@ class Record(Model):
     @classmethod
     def parse(cls, text: bytes, where: object) -> Self:
         try:
-            return cls.model_validate_json(text)
+            record = cls.model_validate_json(text)
         except ValidationError as error:
             faults = {".".join(map(str, fault["loc"])): fault["msg"] for fault in error.errors()}
             if "format" in faults:
@@ -130,6 +131,10 @@ class Record(Model):
                 ) from None
             field, fault = next(iter(faults.items()))
             raise InputError(f"{where} is damaged ({field or 'JSON'}: {fault}).") from None
+        setting = SETTINGS.get(record.run.board.setting)
+        if not setting or any(getattr(record.scores, name) is None for name in setting.metrics):
+            raise InputError(f"{where} is damaged (its scores are not those of its setting).")
+        return record
 
     @property
     def seconds(self) -> float:

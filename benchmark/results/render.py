@@ -1,10 +1,12 @@
 """Show a board in the terminal and in Markdown."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from benchmark.results.boards import Standings
+from benchmark.results.boards import Pair, Standings
 from benchmark.results.text import markdown
 from benchmark.terminal import layout, print_table
 from datamodules.settings import find_setting
@@ -26,22 +28,22 @@ def show(table: Standings, console: Console) -> None:
     """Print the board whole. A terminal that is too narrow gets the pairs in a second table."""
     header, *rows = _grid(table)
     first_pair = len(header) - len(table.pairs)
-    console.print(Text(f"\n{_title(table)}", "bold"), soft_wrap=True)
+    console.print(Text(f"\n{title(table)}", "bold"), soft_wrap=True)
     if console.is_terminal and (layout(console, header, rows).width or 0) > console.width:
         print_table(console, header[:first_pair], [row[:first_pair] for row in rows], [1])
         names_and_pairs = [[line[1], *line[first_pair:]] for line in [header, *rows]]
         print_table(console, names_and_pairs[0], names_and_pairs[1:])
     else:
         print_table(console, header, rows, [1])
-    console.print(Text(f"\n{_caption(table)}", "dim"), soft_wrap=True)
+    console.print(Text(f"\n{caption(table)}", "dim"), soft_wrap=True)
 
 
 def as_markdown(table: Standings) -> str:
     header, *rows = _grid(table)
     parts = (
-        f"## {markdown(_title(table))}",
+        f"## {markdown(title(table))}",
         markdown_table(header, rows, 1),
-        markdown(_caption(table)),
+        markdown(caption(table)),
     )
     return "\n\n".join(parts) + "\n"
 
@@ -62,7 +64,7 @@ def markdown_table(header: list[str], rows: list[list[str]], *text_columns: int)
     return "\n".join(f"| {' | '.join(line)} |" for line in [first, rule, *rest])
 
 
-def _title(table: Standings) -> str:
+def title(table: Standings) -> str:
     board = table.board
     return (
         f"{board.dataset}, {board.setting} (split {board.split}, {table.classes}), "
@@ -70,18 +72,27 @@ def _title(table: Standings) -> str:
     )
 
 
-def _caption(table: Standings) -> str:
+def caption(table: Standings) -> str:
     pairs = f"means over {len(table.pairs)} pairs" if len(table.pairs) > 1 else "one pair"
-    legend = ", ".join(f"{s} {name}" for name, s in _initials(table).items() if s != name)
+    legend = ", ".join(f"{s} {name}" for name, s in _initials(table.pairs).items() if s != name)
     return (
         f"Per cent at the last step; {pairs}; ± is the deviation over seeds. "
         f"Pairs show the {METRIC_NAMES[table.metrics[0]]}{f' ({legend})' if legend else ''}."
     )
 
 
-def _initials(table: Standings) -> dict[str, str]:
+def pair_names(table: Standings) -> list[str]:
+    return short_pairs(table.pairs, "↔" if find_setting(table.board.setting).symmetric else "→")
+
+
+def short_pairs(pairs: Sequence[Pair], arrow: str = "→") -> list[str]:
+    short = _initials(pairs)
+    return [f"{short[source]}{arrow}{short[target]}" for source, target in pairs]
+
+
+def _initials(pairs: Sequence[Pair]) -> dict[str, str]:
     """The shortest beginnings that tell the domains apart."""
-    names = sorted({name for pair in table.pairs for name in pair})
+    names = sorted({name for pair in pairs for name in pair})
     for length in (1, 2):
         short = {name: name[:length].capitalize() for name in names}
         if len(set(short.values())) == len(names):
@@ -90,17 +101,14 @@ def _initials(table: Standings) -> dict[str, str]:
 
 
 def _grid(table: Standings) -> list[list[str]]:
-    short = _initials(table)
     metrics = [METRIC_NAMES[metric] for metric in table.metrics]
-    arrow = "↔" if find_setting(table.board.setting).symmetric else "→"
-    pairs = [f"{short[source]}{arrow}{short[target]}" for source, target in table.pairs]
-    return [["#", "Method", *metrics, "Seeds", "s/run", *pairs]] + [
+    return [["#", "Method", *metrics, "Seeds", "s/run", *pair_names(table)]] + [
         [
             str(row.rank or "–"),
             row.name,
             *(str(row.means.get(metric, "–")) for metric in table.metrics),
-            "–".join(map(str, dict.fromkeys(row.seeds))),
-            f"{row.seconds:.1f}",
+            row.seed_range,
+            f"{row.seconds:.1f}" if row.seconds else "–",
             *(str(row.cells.get(pair, "–")) for pair in table.pairs),
         ]
         for row in table.rows

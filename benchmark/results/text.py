@@ -18,9 +18,13 @@ def file_name(*parts: str) -> str:
 
 
 def write_csv(file: Path, frame: pd.DataFrame) -> None:
+    write_text(file, as_csv(frame))
+
+
+def as_csv(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = frame.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    write_text(file, safe.to_csv(index=False, lineterminator="\n"))
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def markdown(text: str) -> str:

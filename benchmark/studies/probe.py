@@ -13,16 +13,16 @@ from torch import Tensor
 from benchmark import terminal
 from benchmark.api import RunsFailed
 from benchmark.options import Options
+from benchmark.planning.plan import plan
 from benchmark.results.records import table
+from benchmark.running.fitting import Report
+from benchmark.running.run import RunJob
 from benchmark.studies.report import Findings
 from benchmark.studies.sweeps import findings, line, one_setting
-from benchmark.sweep.fitting import Report
 from benchmark.sweep.hardware import local_device, threads
 from benchmark.sweep.local import Local
-from benchmark.sweep.plan import plan
 from benchmark.sweep.prepare import missing_shards
 from benchmark.sweep.progress import watch
-from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed
 from datamodules.errors import InputError
 from datamodules.task import UNKNOWN, Ints

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmark.api import RunsFailed
 from benchmark.options import Options
+from benchmark.planning.datasets import open_datasets
 from benchmark.results.boards import board_metrics
-from benchmark.results.records import Record, Run, table
+from benchmark.results.records import Record, Run
 from benchmark.results.render import METRIC_NAMES
 from benchmark.studies.report import Findings
-from benchmark.sweep.datasets import open_datasets
 from benchmark.sweep.sweep import sweep
 from datamodules.errors import InputError
 from datamodules.files import write_text
@@ -117,10 +116,7 @@ def findings(
 
 
 def _run(options: Options, **changes: Any) -> list[Record]:
-    outcome = sweep(options.model_copy(update=changes), show_boards=False)
-    if outcome.failures:
-        raise RunsFailed(outcome.failures, table(outcome.records))
-    return outcome.records
+    return sweep(options.model_copy(update=changes), show_boards=False).complete()
 
 
 def _line(record: Record, row: str, column: object, metric: str) -> dict[str, Any]:

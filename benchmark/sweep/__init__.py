@@ -1,1 +1,1 @@
-"""From options to finished runs."""
+"""Many runs, on this machine or on a cluster."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from benchmark.options import Options
-from benchmark.sweep import costs
-from benchmark.sweep.errand import Errand, carry_out
+from benchmark.planning import costs
+from benchmark.running.errand import Errand, carry_out
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import Slot, slots, usable_memory, visible_gpus
 from benchmark.sweep.prepare import ShardJob, prepare
 from benchmark.sweep.progress import watch
-from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Done, Failed, Pool
 from datamodules.errors import InputError
 

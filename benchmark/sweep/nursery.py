@@ -24,6 +24,9 @@ ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # Otherwise glibc hands a step's tensors back to the kernel, and the next step faults them in.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
 
 
@@ -74,7 +77,7 @@ def serve(descriptor: int) -> None:
     for number in (signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     gc.disable()  # Collecting takes a third of the time of these imports, and frees nothing.
-    import benchmark.sweep.errand  # noqa: F401
+    import benchmark.running.errand  # noqa: F401
     import methods.parts.backbones  # noqa: F401
     from methods.core.registry import registered
 

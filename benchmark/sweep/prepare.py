@@ -7,10 +7,10 @@ from functools import partial
 
 from rich.console import Console
 
-from benchmark.sweep.feeds import Feed, GivenFeatures
-from benchmark.sweep.fitting import Report
+from benchmark.planning.feeds import Feed, GivenFeatures
+from benchmark.running.fitting import Report
+from benchmark.running.run import RunJob
 from benchmark.sweep.progress import watch
-from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.cache import Shard
 from datamodules.errors import InputError

@@ -8,11 +8,11 @@ from rich.filesize import decimal
 
 from benchmark import terminal
 from benchmark.options import Options
+from benchmark.planning import costs
 from benchmark.results.runs_folder import RunsFolder
-from benchmark.sweep import costs
-from benchmark.sweep.journal import CHECKPOINTS
+from benchmark.running.journal import CHECKPOINTS
+from benchmark.running.run import RunJob
 from benchmark.sweep.prepare import missing_shards
-from benchmark.sweep.run import RunJob
 
 
 def preview(

@@ -23,14 +23,14 @@ from rich.console import Console
 
 from benchmark import terminal
 from benchmark.options import Options
+from benchmark.planning import costs
+from benchmark.planning.feeds import GivenFeatures
 from benchmark.results.runs_folder import RunsFolder
-from benchmark.sweep import costs
-from benchmark.sweep.errand import Errand, carry_out
-from benchmark.sweep.feeds import GivenFeatures
+from benchmark.running.errand import Errand, carry_out
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import Seat, visible_gpus
 from benchmark.sweep.local import Local
 from benchmark.sweep.prepare import ShardJob
-from benchmark.sweep.run import RunJob
 from benchmark.sweep.workers import Failed, Pool
 from datamodules.errors import InputError, extra
 

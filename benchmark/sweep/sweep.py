@@ -10,20 +10,21 @@ from uuid import uuid4
 from rich.console import Console
 
 from benchmark import terminal
+from benchmark.api import RunsFailed
 from benchmark.options import Options
+from benchmark.planning.costs import Timings
+from benchmark.planning.plan import plan
 from benchmark.results import committed
-from benchmark.results.records import Record
+from benchmark.results.records import Record, table
 from benchmark.results.render import show
 from benchmark.results.runs_folder import RunsFolder
-from benchmark.sweep import tracking
-from benchmark.sweep.costs import Timings
-from benchmark.sweep.errand import Errand
+from benchmark.running import tracking
+from benchmark.running.errand import Errand
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import visible_gpus
 from benchmark.sweep.local import Local
-from benchmark.sweep.plan import plan
 from benchmark.sweep.prepare import missing_shards
 from benchmark.sweep.preview import preview
-from benchmark.sweep.run import RunJob
 from benchmark.sweep.slurm import Slurm
 from datamodules.datasets.feature_file import FeatureFile
 from datamodules.files import naming_a_full_disk
@@ -34,6 +35,12 @@ class Outcome:
     records: list[Record]
     """Of the runs that were asked for, new or reused."""
     failures: list[str]
+
+    def complete(self) -> list[Record]:
+        """The records, in the order of the runs, unless a run failed."""
+        if self.failures:
+            raise RunsFailed(self.failures, table(self.records))
+        return self.records
 
 
 def sweep(options: Options, show_boards: bool = True) -> Outcome:
@@ -70,7 +77,7 @@ def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False)
             finally:  # An interrupted sweep leaves true tables too.
                 records, boards, faults = folder.write_tables(runs)
             asked_for = {run.board for run in runs}
-            boards = [table for table in boards if table.board in asked_for]
+            boards = [its for its in boards if its.board in asked_for]
             if tracked:
                 tracked.boards(boards)
 

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from datamodules.datasets.folders import IMAGE_SUFFIXES, Listing, stray
 from datamodules.errors import InputError, some
+from datamodules.tables import read_text
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 LINE = re.compile(rf'"?(.+(?:{_SUFFIX}))"?[\s,;]+"?([^\s,;"][^"]*?)"?[\s,;]*', re.IGNORECASE)
@@ -26,13 +27,6 @@ def find_lists(folder: Path) -> list[Path]:
     if lists and (empty := [file for file in texts if not file.stat().st_size]):
         raise InputError(f"{empty[0]} is empty, beside other lists. Write it again or remove it.")
     return lists
-
-
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 ({error}). Save it as UTF-8.") from None
 
 
 def read_list(file: Path) -> dict[str, str]:

@@ -25,6 +25,7 @@ class San(Adversary):
     """
 
     designed_for = ("partial",)
+    version = 2
     finetune_recipe = replace(TLLIB, steps=50_000, batch_size=36, gamma=0.001, crop="fixed")
     joint_pass = True
 
@@ -40,15 +41,15 @@ class San(Adversary):
         self.neck = bottleneck(self.encoder.width)
         self.head = nn.Linear(WIDTH, classes)
         self.critics = Wide(
-            *(Linears(classes, WIDTH, width), nn.ReLU(), nn.Dropout()),
-            *(Linears(classes, width, width), nn.ReLU(), nn.Dropout()),
+            *(Linears(classes, WIDTH, width), nn.ReLU(), HalfDropout()),
+            *(Linears(classes, width, width), nn.ReLU(), HalfDropout()),
             Linears(classes, width, 1),
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = torch.cat(self.embed(batch))
         logits = self.head(features)
-        shares = logits.detach().softmax(1).T[:, :, None]
+        shares = logits.detach().softmax(1).T.contiguous()[:, :, None]
         frequencies = shares.mean(1, keepdim=True)
         strengths = self.strength(batch) * frequencies / frequencies.max()
         verdicts = self.critics(reverse(shares * features, strengths))[:, :, 0].T
@@ -57,3 +58,14 @@ class San(Adversary):
             "domain": self.config.domain * len(shares) * domain_loss(verdicts) / 2,
             "entropy": self.config.entropy * entropy(logits).mean(),
         }
+
+
+class HalfDropout(nn.Dropout):
+    """One random word decides eight units. A draw for each would be half of a CPU's step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p != 0.5 or input.is_cuda:
+            return super().forward(input)
+        words = torch.empty(-(-input.numel() // 8), dtype=torch.int64).random_()
+        factors = words.view(torch.uint8)[: input.numel()].bitwise_and_(2)  # 0 or 2
+        return input * factors.view(input.shape).to(input.dtype)

@@ -1,29 +1,17 @@
 import csv
 import io
-from pathlib import Path
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from benchmark import InputError, bench
-from benchmark.results import cards, leaderboard
+from benchmark import InputError
 from benchmark.results.boards import standings
 from benchmark.results.records import Record
 from benchmark.results.render import as_markdown, show
 from benchmark.results.text import file_name, write_csv
-
-FORMAT_1 = Path(__file__).with_name("record-format-1.json").read_bytes()
-"""Written by the first release. Never regenerate it: later releases must still open it."""
-
-
-def record(method, pair, seed, h_score, **board):
-    base = Record.parse(FORMAT_1, "fixture")
-    run = {"method": method, "source": pair[0], "target": pair[1], "seed": seed}
-    run["board"] = base.run.board.model_copy(update=board)
-    scores = base.scores.model_copy(update={"h_score": h_score})
-    return base.model_copy(update={"run": base.run.model_copy(update=run), "scores": scores})
+from tests.records import FORMAT_1, record
 
 
 def test_the_deviation_is_that_of_each_seeds_mean():
@@ -104,27 +92,6 @@ def test_a_record_that_cannot_be_read_is_named(text, message):
         Record.parse(text, "somewhere")
 
 
-def test_the_committed_page_is_what_the_records_give():
-    records = leaderboard.read(leaderboard.COMMITTED)
-    assert records
-    assert (leaderboard.COMMITTED / "README.md").read_text("utf-8") == leaderboard.as_page(records)
-
-
-def test_adding_results_keeps_the_other_cells_until_a_version_is_raised(tmp_path, monkeypatch):
-    for method in ("dance", "source-only", "dance"):
-        bench(method=method, steps=5, out=tmp_path / method, debug=True)
-        leaderboard.update(tmp_path / "boards", tmp_path / method)
-    records = leaderboard.read(tmp_path / "boards")
-    assert sorted(r.run.method for r in records) == ["dance"] * 2 + ["source-only"] * 2
-    assert "| dance |" in (tmp_path / "boards/README.md").read_text()
-    monkeypatch.setattr(leaderboard.registered()["dance"], "version", 99)
-    assert "| dance |" not in leaderboard.as_page(records)
-
-
 def test_closed_visda_is_ranked_by_the_class_mean():
     boards = standings(record("m", "ab", 0, 1, setting="closed", dataset=d) for d in ("a", "visda"))
     assert [board.metrics[0] for board in boards] == ["accuracy", "class_accuracy"]
-
-
-def test_the_committed_cards_are_what_the_code_and_the_records_give():
-    assert (cards.ROOT / "docs/cards.md").read_text("utf-8") == cards.as_page()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from benchmark import InputError, bench, data_commands
-from benchmark.sweep import feeds
+from benchmark.planning import feeds
 from datamodules import rows
 from datamodules.datasets import locating
 from tests.toys import picture, run_here

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from benchmark import bench
 from benchmark.options import Options
-from benchmark.sweep.datasets import open_datasets
+from benchmark.planning.datasets import open_datasets
 from datamodules.datasets.feature_file import FeatureFile
 
 

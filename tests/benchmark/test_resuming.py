@@ -9,8 +9,8 @@ import torch
 
 from benchmark import bench
 from benchmark.options import Options
-from benchmark.sweep.journal import Journal
-from benchmark.sweep.plan import plan
+from benchmark.planning.plan import plan
+from benchmark.running.journal import Journal
 from benchmark.sweep.prepare import missing_shards
 from datamodules.inputs import Inputs
 from methods import GradientMethod

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from benchmark import InputError, bench
+from benchmark.leaderboard.update import update
 from benchmark.options import Options
-from benchmark.results import leaderboard
-from benchmark.sweep.plan import plan
-from benchmark.sweep.run import RunJob
+from benchmark.planning.plan import plan
+from benchmark.running.run import RunJob
 from datamodules.datasets import locating
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "entropy_min.py"
@@ -196,5 +196,5 @@ def test_a_users_own_files_are_never_overwritten(tmp_path):
     with pytest.raises(InputError, match="not shiftbench's"):
         bench(out=tmp_path)
     with pytest.raises(InputError, match="not a leaderboard page"):
-        leaderboard.update(tmp_path, None)
+        update(tmp_path, None)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine", "mine"]

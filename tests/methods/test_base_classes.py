@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from datamodules.module import TaskDataModule
 from methods import UNLABELLED, CosineHead, Predictions, Recipe, Solver, entropy, reject_by_entropy
 from methods.parts.linear import class_means, distances

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from methods import GradientMethod, Recipe
 from methods.core import loop
 from methods.core.registry import registered

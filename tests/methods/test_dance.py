@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from methods import Recipe
 from methods.core.recipe import FROZEN
 from methods.dance import Dance, entropy_separation

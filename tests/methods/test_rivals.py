@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from methods import Batch
 from methods.core.registry import registered
 from methods.parts.transport import unbalanced

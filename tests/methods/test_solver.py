@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmark import InputError
-from benchmark.sweep import plan
+from benchmark.planning import plan
 from methods.core.registry import registered
 from methods.core.solver import Solver
 from methods.shallow.lsvm import Lsvm

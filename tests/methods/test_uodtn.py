@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchmark import InputError, bench
-from benchmark.sweep.fitting import fit_predict
+from benchmark.running.fitting import fit_predict
 from datamodules.datasets.catalogue import cards
 from datamodules.module import Batch, TaskDataModule
 from methods.graphs.graph import imagenet_rows

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmark.options import Options
-from benchmark.sweep.feeds import ExtractedFeatures, Feed, GivenFeatures, pixel_feed
+from benchmark.planning.feeds import ExtractedFeatures, Feed, GivenFeatures, pixel_feed
 from datamodules.datasets.dataset import Dataset
 from datamodules.datasets.digests import file_digests
 from datamodules.datasets.feature_file import FeatureFile

@@ -21,7 +21,7 @@ def code_fingerprint(method: type[Method]) -> str:
     home = Path(sys.modules[method.__module__].__file__ or "")
     neighbours = None if method.__module__.startswith("methods.") else home.parent
     trees: dict[Path, str] = {}
-    waiting = [home, Path(__file__).with_name("run.py")]
+    waiting = [home, ROOT / "benchmark" / "running" / "run.py"]
     while waiting:
         file = waiting.pop()
         if file not in trees:

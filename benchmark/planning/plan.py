@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import combinations, permutations, product
 
 from benchmark.options import Options
+from benchmark.planning.code import code_fingerprint
+from benchmark.planning.datasets import open_datasets
+from benchmark.planning.feeds import Feed
+from benchmark.planning.variants import Variant, budget_name, variants
 from benchmark.results.records import PROTOCOL_VERSION, Board, Run
-from benchmark.sweep.code import code_fingerprint
-from benchmark.sweep.datasets import open_datasets
-from benchmark.sweep.feeds import Feed
+from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import usable_memory
-from benchmark.sweep.run import RunJob
-from benchmark.sweep.variants import Variant, budget_name, variants
 from datamodules.datasets.dataset import Dataset
 from datamodules.errors import Inapplicable, InputError
 from datamodules.hashing import fingerprint
@@ -155,7 +155,8 @@ class BoardPlan:
 
 def _references(setting: AnySetting, options: Options) -> list[Reference]:
     designed = [name for name, m in registered().items() if setting.name in m.designed_for]
-    asked = [r for m in options.method for r in (registered() if m == "all" else [m])]
+    groups = {"all": list(registered()), "designed": designed}
+    asked = [name for method in options.method for name in groups.get(method, [method])]
     return list(dict.fromkeys(map(Reference.parse, asked or designed)))
 
 

@@ -10,7 +10,7 @@ from benchmark.results.boards import Standings
 from benchmark.results.records import Record, Run
 from benchmark.results.render import as_frame
 from benchmark.results.runs_folder import RunsFolder, board_name
-from benchmark.sweep.journal import Point
+from benchmark.running.journal import Point
 from datamodules.errors import InputError, extra
 from datamodules.files import write_text
 

@@ -1,7 +1,6 @@
 """A card for each method, from its code and the committed records."""
 
 import ast
-import csv
 import inspect
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +8,8 @@ from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
-from benchmark.results import leaderboard
+from benchmark.leaderboard.published import Published, problem_of, published
+from benchmark.results import committed
 from benchmark.results.boards import Standings, standings
 from benchmark.results.render import METRIC_NAMES, markdown_table
 from methods import GradientMethod, Method, Recipe
@@ -26,16 +26,12 @@ from [DANCE's](methods.md#tracks-and-recipes).
 
 
 def as_page() -> str:
-    boards = standings(leaderboard.valid(leaderboard.read(leaderboard.COMMITTED)))
-    with (leaderboard.COMMITTED / "published.csv").open(encoding="utf-8") as file:
-        published = list(csv.DictReader(file))
-    cards = [_card(method, boards, published) for _, method in sorted(registered().items())]
+    boards = standings(committed.read()[0], whole=True)
+    cards = [_card(method, boards) for _, method in sorted(registered().items())]
     return "\n\n".join([HEADING.strip(), *cards]) + "\n"
 
 
-def _card(
-    method: type[Method], boards: Sequence[Standings], published: list[dict[str, str]]
-) -> str:
+def _card(method: type[Method], boards: Sequence[Standings]) -> str:
     file = Path(inspect.getfile(method)).relative_to(ROOT).as_posix()
     parts = [f"## {method.name}", inspect.getdoc(method) or ""]
     parts.append(f"Designed for {', '.join(method.designed_for)}. Code: [{file}](../{file}).")
@@ -51,7 +47,7 @@ def _card(
         [name, str(value), notes.get(name, "")] for name, value in asdict(method.Config()).items()
     ]
     parts.append(markdown_table(["Option", "Default", "Meaning"], options, 0, 1, 2))
-    if figures := list(_figures(method, boards, published)):
+    if figures := list(_figures(method, boards)):
         header = ["Board", "Measure", "Ours", "Gain on source-only", "Published"]
         parts.append(markdown_table(header, figures, 0, 1, 4))
     return "\n\n".join(parts)
@@ -73,29 +69,21 @@ def _notes(config: type) -> dict[str, str]:
     return notes
 
 
-def _citation(figure: dict[str, str]) -> str:
-    oracle = ", best epoch by target labels" * (figure["selected"] == "yes")
-    return f"({figure['value']}, {figure['track']}{oracle})"
+def _citation(row: Published, metric: str) -> str:
+    oracle = ", best epoch by target labels" * (row.selected == "yes")
+    return f"({row.means[metric]:.1f}, {row.track}{oracle})"
 
 
-def _figures(
-    method: type[Method], boards: Sequence[Standings], published: list[dict[str, str]]
-) -> Iterator[list[str]]:
+def _figures(method: type[Method], boards: Sequence[Standings]) -> Iterator[list[str]]:
     for table in boards:
         board, headline = table.board, table.metrics[0]
         means = {row.name: row.means[headline] for row in table.rows if row.means}
         if board.dataset == "digits" or method.name not in means:
             continue
         ours, control = means[method.name], means.get("source-only")
-        cell = {"method": method.name, "metric": headline} | dict(board)
-        theirs = [
-            _citation(p)
-            for p in published
-            if all(
-                p[key] == cell[key]
-                for key in ("method", "metric", "dataset", "setting", "split", "backbone")
-            )
-        ]
+        cell = problem_of(board.dataset, board.setting, board.split), board.backbone, method.name
+        same = [row for row in published() if (row.problem, row.backbone, row.method) == cell]
+        theirs = dict.fromkeys(_citation(row, headline) for row in same if headline in row.means)
         yield [
             f"{board.dataset} {board.setting} ({board.split}), {board.track} {board.backbone}",
             METRIC_NAMES[headline],

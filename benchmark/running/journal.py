@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from benchmark.results.text import write_csv
-from benchmark.sweep import snapshot
+from benchmark.running import snapshot
 from datamodules.files import atomically
 from datamodules.module import Chunk
 from methods import GradientMethod

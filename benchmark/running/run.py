@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 from pytorch_lightning import Callback, seed_everything
 
+from benchmark.planning.feeds import Feed
+from benchmark.planning.variants import Variant
 from benchmark.results.records import Execution, Record, Run
 from benchmark.results.scoring import score
-from benchmark.sweep.feeds import Feed
-from benchmark.sweep.fitting import Pace, Report, fit_predict
+from benchmark.running.fitting import Pace, Report, fit_predict
+from benchmark.running.journal import Journal
 from benchmark.sweep.hardware import device_name, local_device, threads
-from benchmark.sweep.journal import Journal
-from benchmark.sweep.variants import Variant
 from datamodules.cache import Store
 from datamodules.inputs import Inputs
 from datamodules.settings import AnySetting
@@ -69,7 +69,8 @@ class RunJob:
 
     def fit(self, report: Report, *callbacks: Callback) -> tuple[Method, Predictions, Pace]:
         """The method as it ended, its predictions in the answer key's order, and its pace."""
-        tasks = [self.task] if self.variant.method.two_way else self.task.each_way()
+        as_it_is = self.variant.method.two_way or len(self.task.scored) == 1
+        tasks = [self.task] if as_it_is else self.task.each_way()
         pace, parts = Pace(report, len(tasks)), []
         # With one thread, sums have one order and so scores do not depend on --jobs.
         with threads(1 if self.run.board.track == "frozen" else torch.get_num_threads()):
@@ -85,7 +86,7 @@ class RunJob:
     def __call__(
         self, report: Report, journal: Journal | None = None
     ) -> tuple[Record, pd.DataFrame]:
-        """The record, and the content of `predictions.csv`."""
+        """The record, and the content of `predictions.csv` with the column `closest`."""
         start, cpu_start = time.perf_counter(), time.process_time()
         method, predictions, pace = self.fit(report, *filter(None, [journal]))
         if journal:
@@ -102,12 +103,13 @@ class RunJob:
             captured=method.captured,
             libraries=_libraries(),
         )
+        file, name = self.variant.reference.file, self.variant.reference.name
         record = Record(
             run=self.run,
             scores=marks.scores,
             counts=marks.counts,
             execution=execution,
-            details=method.details,
+            details=method.details | ({"class": f"{file.name}:{name}"} if file else {}),
         )
         return record, _by_image(predictions, self.key)
 
@@ -120,6 +122,7 @@ def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
         "confidence": predictions.confidence.float().numpy(),
         "unknown_score": predictions.unknown_score.float().numpy(),
         "rejected": rejected,
+        "closest": predictions.labels.numpy(),
     }
     return pd.DataFrame(columns).sort_values("path")
 

@@ -9,18 +9,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmark.options import Options
+from benchmark.planning.feeds import FromImages
 from benchmark.results.runs_folder import RunsFolder
 from benchmark.results.sheet import picture_sheet
-from benchmark.sweep import tracking
-from benchmark.sweep.feeds import FromImages
-from benchmark.sweep.fitting import Report
-from benchmark.sweep.journal import CHECKPOINTS, Journal
-from benchmark.sweep.run import RunJob
+from benchmark.running import tracking
+from benchmark.running.fitting import Report
+from benchmark.running.journal import CHECKPOINTS, Journal
+from benchmark.running.run import RunJob
 from benchmark.sweep.workers import Done, Failed, Pool
-from datamodules.files import naming_a_full_disk, write_text
+from datamodules.files import atomically, naming_a_full_disk, write_text
 from methods.parts.ranks import add_up, rank
 
 OUTPUT = "output.log"
@@ -70,8 +71,10 @@ class Errand:
         if job.key.new_classes and isinstance(job.feed, FromImages):
             sheet = picture_sheet(str(job), predictions, job.key, job.feed.folder)
             write_text(desk / "new-classes.html", sheet)
+        with atomically(desk / "closest.npy") as draft:
+            np.save(draft, predictions.pop("closest").to_numpy(np.int32))
         keep = [CHECKPOINTS] if options.keep_checkpoints else []
-        self.folder.save(record, predictions, ["*.csv", "*.html", "*.log", *keep])
+        self.folder.save(record, predictions, ["*.csv", "*.html", "*.log", "*.npy", *keep])
 
     def failure(self, failed: Failed) -> str:
         """Write the log of a run that failed, and return a line for the summary."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from statistics import median
 
 from benchmark.results.records import Record, Run
-from benchmark.sweep.run import RunJob
+from benchmark.running.run import RunJob
 from datamodules.rows import RESIDENT_BYTES
 from methods.parts.backbones import SMALL_CNN
 
@@ -50,7 +50,7 @@ def memory(job: RunJob) -> int:
 
 def disk(job: RunJob, checkpoint: bool) -> int:
     """What the run leaves in `--out`, in bytes."""
-    predictions = sum(map(len, job.key.paths)) + 40 * len(job.key.paths)
+    predictions = sum(map(len, job.key.paths)) + 44 * len(job.key.paths)
     return 12_000 + predictions + CHECKPOINT_BYTES * (checkpoint and trains_a_backbone(job))
 
 

@@ -1,0 +1,1 @@
+"""What is done with a new method: `new`, `check`, `compare`, `tune` and `regress`."""

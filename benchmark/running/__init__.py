@@ -1,0 +1,1 @@
+"""One run, as a worker does it."""
