@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from benchmark.judging.trials import LastState
 from benchmark.running.fitting import fit_predict
 from methods import Recipe
 from methods.core.registry import registered
@@ -40,10 +41,9 @@ class Train:
         recipe = Recipe(steps=12, batch_size=9)
         method = registered()[self.method](data.task, encoder, recipe=recipe)
         first = {name: value.clone() for name, value in method.named_parameters()}
-        predictions = fit_predict(method, data)
+        predictions = fit_predict(method, data, last := LastState())
         assert any(not value.equal(first[name]) for name, value in method.named_parameters())
-        state = {name: value.numpy().copy() for name, value in method.state_dict().items()}
-        return from_each_rank((state | {"scores": predictions.unknown_score.numpy()}, seen))
+        return from_each_rank((last.state | {"scores": predictions.unknown_score.numpy()}, seen))
 
 
 class Masks:

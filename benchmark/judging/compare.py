@@ -157,7 +157,7 @@ def _report(ranked: Standings, name: str, rival: str | None, out: Path) -> list[
     screen = terminal.console()
     screen.print(f"\n{PREAMBLE}{as_latex(ranked)}", end="")
     show(ranked, screen)
-    screen.print("", *found, sep="\n\n")
+    screen.print("\n" + "\n\n".join(map(str, found)))
     terminal.console(stderr=True).print(f"\nThe table is in {stem}.tex, .md and .csv.")
     return found
 

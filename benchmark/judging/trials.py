@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch.distributed as dist
 from numpy.typing import NDArray
+from pytorch_lightning import Callback, LightningModule, Trainer
 
 from benchmark.planning.feeds import FromImages
 from benchmark.running.fitting import Report
@@ -30,6 +31,15 @@ class Trace:
     """One for each rank."""
     opened: list[str] = field(default_factory=list)
     """What it touched in the dataset's folder."""
+
+
+class LastState(Callback):
+    """As training left it. Before it predicts, DDP copies the first rank's to the others."""
+
+    state: State
+
+    def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
+        self.state = {name: it.cpu().numpy().copy() for name, it in method.state_dict().items()}
 
 
 class Cut(Exception):
@@ -56,10 +66,11 @@ class Trial:
             if self.interrupt:
                 with suppress(Cut):
                     job.fit(_cut_halfway, Journal(Path(desk), interval=0, keep=False))
-            journal = Journal(Path(desk), np.inf, keep=False)
-            method, predictions, _ = job.fit(lambda share: None, journal)
-        state = {name: value.cpu().numpy().copy() for name, value in method.state_dict().items()}
-        state |= {f"predicted {name}": it.numpy() for name, it in vars(predictions).items()}
+            journal, last = Journal(Path(desk), np.inf, keep=False), LastState()
+            _, predictions, _ = job.fit(lambda share: None, journal, last)
+        state = last.state | {
+            f"predicted {name}": it.numpy() for name, it in vars(predictions).items()
+        }
         trace.states = [state] * ranks()
         if ranks() > 1:
             dist.all_gather_object(trace.states, state)

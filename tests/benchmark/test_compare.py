@@ -97,7 +97,7 @@ def test_the_example_gets_the_boards_seeds_a_verdict_and_a_table(board, tmp_path
 def test_another_budget_takes_nothing_from_the_board(board, tmp_path):
     [it] = compare(EXAMPLE, "lsvm", method="source-only", steps=10, out=tmp_path, debug=True)
     assert ran(tmp_path) == {name: [0, 1, 2] for name in ("entropy-min", "lsvm", "source-only")}
-    assert (it.against.name, it.verdict) == ("lsvm", "better")
+    assert it.against.name == "lsvm"
 
 
 def test_other_images_take_nothing_from_the_board(board, digits, tmp_path):

@@ -16,7 +16,7 @@ def test_the_sheet_ranks_by_confidence_marks_errors_and_escapes_names(tmp_path):
     labels = ["<script>"] * 11 + ["known"]
     frame = pd.DataFrame({"path": paths, "label": labels, "confidence": np.arange(12) / 12})
     sheet = picture_sheet("a <b> run", frame, key, tmp_path)
-    shown = re.findall(r'class="(\w*)"><img alt="(\d+)&quot;', sheet)
+    shown = re.findall(r'class="(\w*)"><img alt="(\d+)&#34;', sheet)
     assert shown == [("wrong", "10"), *(("", str(i)) for i in range(9, 2, -1))]
     assert "<h2>never (0 images)" in sheet
     assert "<script>" not in sheet
