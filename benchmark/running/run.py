@@ -134,7 +134,7 @@ def _precision(method: Method) -> str:
     )
     if mixed and has_bf16(local_device()):
         return "bf16"
-    return "float64" if isinstance(method, Solver) else "float32"
+    return method.feature_type.__name__ if isinstance(method, Solver) else "float32"
 
 
 @cache

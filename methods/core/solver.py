@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -19,6 +20,9 @@ from methods.core.samples import Samples
 
 class Solver(Method):
     """Write `solve`. To Lightning, the whole fit is one training step."""
+
+    feature_type: ClassVar[type[np.floating]] = np.float64
+    """Of the features that `solve` gets."""
 
     @dataclass(frozen=True)
     class Config(Method.Config):
@@ -69,7 +73,7 @@ class Solver(Method):
         for rows in self._blocks():
             source, target = (
                 Samples(
-                    features[role][rows[role]].astype(np.float64),
+                    features[role][rows[role]].astype(self.feature_type, copy=False),
                     self.task[role].labels[rows[role]],
                 )
                 for role in ROLES

@@ -1,0 +1,1 @@
+"""Our own method: one solver for every setting."""
