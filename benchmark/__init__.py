@@ -1,6 +1,6 @@
 """The command line, the sweep, scoring, records and tables."""
 
-from benchmark.api import RunsFailed, bench, compare
+from benchmark.api import RunsFailed, adapt, bench, compare, predict
 from datamodules.errors import InputError
 
-__all__ = ["InputError", "RunsFailed", "bench", "compare"]
+__all__ = ["InputError", "RunsFailed", "adapt", "bench", "compare", "predict"]

@@ -2,7 +2,7 @@
 
 import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from benchmark.options import Options
 from benchmark.sweep.nursery import nursery
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from benchmark.judging.compare import Comparison
+
+Place = str | Path
 
 
 class RunsFailed(RuntimeError):
@@ -53,6 +55,53 @@ def compare(newcomer: str, against: str | None = None, **options: Any) -> "list[
     return compare.compare(str(newcomer), against and str(against), parsed)
 
 
+def adapt(
+    source: Place,
+    target: Place,
+    out: Place | None = None,
+    *,
+    method: str = "shift",
+    labels: Place | None = None,
+    reject: str = "auto",
+    save: Place | None = None,
+    backbone: str | None = None,
+    weights: Place | None = None,
+    set: Any = None,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> "pd.DataFrame":
+    """Label the images of `target` from the class folders of `source`, as `shiftbench adapt` does.
+
+    Returns the content of `predictions.csv`. Only with `out` are that and the report written.
+    """
+    parsed = begin(
+        method=[method], backbone=backbone, weights=weights, set=set, seeds=seed, jobs=jobs
+    )
+
+    from benchmark.adapting import commands
+    from benchmark.adapting.outputs import Outputs
+
+    outputs = Outputs(_path(out), _path(save))
+    return commands.adapt(_path(source), _path(target), _path(labels), reject, outputs, parsed)
+
+
+def predict(
+    model: Place,
+    images: Place,
+    out: Place | None = None,
+    *,
+    weights: Place | None = None,
+    jobs: int | None = None,
+) -> "pd.DataFrame":
+    """Label a folder's images with a model that `adapt` saved."""
+    parsed = begin(weights=weights, jobs=jobs)
+
+    from benchmark.adapting import commands
+    from benchmark.adapting.outputs import Outputs
+
+    return commands.predict(_path(model), _path(images), Outputs(_path(out)), parsed)
+
+
 def begin(**options: Any) -> Options:
     """Check a sweep's options, and let its workers import their libraries while we import ours."""
     parsed = Options.parse(**options)
@@ -60,6 +109,14 @@ def begin(**options: Any) -> Options:
     if parsed.launcher == "local" and not (parsed.debug or parsed.dry_run):
         nursery()
     return parsed
+
+
+@overload
+def _path(place: Place) -> Path: ...
+@overload
+def _path(place: Place | None) -> Path | None: ...
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place).expanduser()
 
 
 def _refuse_hidden_methods() -> None:

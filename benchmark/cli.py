@@ -1,5 +1,7 @@
 """The `shiftbench` command."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Callable
@@ -22,9 +24,16 @@ app = typer.Typer(
 data_app = typer.Typer(help="Get and check datasets.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 
-DataFolder = Annotated[
-    Path | None, typer.Option(metavar="DIR", help=Options.model_fields["data"].description)
-]
+
+def as_in_bench(name: str) -> Any:
+    field = Options.model_fields[name]
+    return typer.Option(f"--{name}", metavar=field.title, help=field.description)
+
+
+DataFolder = Annotated[Path | None, as_in_bench("data")]
+Jobs = Annotated[int | None, as_in_bench("jobs")]
+Weights = Annotated[Path | None, as_in_bench("weights")]
+Table = Annotated[Path, typer.Option(metavar="FILE", help="The report goes beside it, as .html.")]
 
 
 def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -117,7 +126,7 @@ def regress(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the reports.")] = Path(
         "runs/regress"
     ),
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Runs at once.")] = None,
+    jobs: Jobs = None,
 ) -> None:
     """Run pinned cells again, and fail if one has got worse."""
     parsed = api.begin(data=data, out=out, jobs=jobs)
@@ -143,6 +152,45 @@ def leaderboard(
     from benchmark.leaderboard.update import update
 
     update(folder, add, out)
+
+
+@app.command()
+def adapt(
+    source: Annotated[Path, typer.Argument(help="A folder of images for each class.")],
+    target: Annotated[Path, typer.Argument(help="Images to label, flat or nested.")],
+    out: Table = Path("predictions.csv"),
+    method: Annotated[str, typer.Option(metavar="NAME", help="Or my.py:MyMethod.")] = "shift",
+    labels: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="The path and label of some target images.")
+    ] = None,
+    reject: Annotated[
+        str, typer.Option(metavar="auto|never", help="Whether an image may be unknown.")
+    ] = "auto",
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="A model for predict.")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="TAG", help="A full timm tag. Default: DINOv2-S.")
+    ] = None,
+    weights: Weights = None,
+    set: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Such as shift.neighbours=5.")
+    ] = None,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> None:
+    """Give each of your own images one of your classes, or unknown."""
+    api.adapt(**locals())
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="From adapt --save.")],
+    images: Annotated[Path, typer.Argument(help="A folder, flat or nested.")],
+    out: Table = Path("predictions.csv"),
+    weights: Weights = None,
+    jobs: Jobs = None,
+) -> None:
+    """Label new images with a saved model."""
+    api.predict(**locals())
 
 
 @app.command("list")
@@ -181,6 +229,10 @@ def check(dataset: str, data: DataFolder = None) -> None:
 
 def main() -> None:
     """Exit with 1 if a run or a gate failed, and with 2 for what the user can fix."""
+    # The libraries' imports make millions of objects that live on. By default Python would search
+    # them for garbage again and again, and once more at exit: two fifths of a short command.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         app()
     except (api.RunsFailed, api.Regressed) as error:

@@ -40,7 +40,7 @@ def atomically(file: Path) -> Iterator[Path]:
 
 def write_text(file: Path, text: str) -> None:
     with atomically(file) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 @contextmanager

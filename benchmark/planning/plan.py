@@ -27,7 +27,7 @@ def plan(options: Options, say: Callable[[str], None]) -> list[RunJob]:
     names = SETTINGS if "all" in options.setting else options.setting
     references = {setting: _references(setting, options) for setting in map(find_setting, names)}
     methods = {reference.load() for its in references.values() for reference in its}
-    _check_assignments(options, {method.name for method in methods})
+    check_assignments(options, {method.name for method in methods})
     code = {method.name: code_fingerprint(method) for method in methods}
     if len(code) < len(methods):
         raise InputError("Two of the methods have the same name. Rename one of the classes.")
@@ -160,7 +160,7 @@ def _references(setting: AnySetting, options: Options) -> list[Reference]:
     return list(dict.fromkeys(map(Reference.parse, asked or designed)))
 
 
-def _check_assignments(options: Options, methods: set[str]) -> None:
+def check_assignments(options: Options, methods: set[str]) -> None:
     for key, values in options.set.items():
         if key.rpartition(".")[0] not in methods or not values:
             raise InputError(

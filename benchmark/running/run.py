@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -111,14 +111,16 @@ class RunJob:
             execution=execution,
             details=method.details | ({"class": f"{file.name}:{name}"} if file else {}),
         )
-        return record, _by_image(predictions, self.key)
+        return record, by_image(predictions, self.key.paths, self.key.classes)
 
 
-def _by_image(predictions: Predictions, key: AnswerKey) -> pd.DataFrame:
+def by_image(
+    predictions: Predictions, paths: Sequence[str], classes: Sequence[str]
+) -> pd.DataFrame:
     rejected = predictions.rejected.numpy()
     columns = {
-        "path": key.paths,
-        "label": np.where(rejected, "unknown", np.array(key.classes)[predictions.labels.numpy()]),
+        "path": paths,
+        "label": np.where(rejected, "unknown", np.array(classes)[predictions.labels.numpy()]),
         "confidence": predictions.confidence.float().numpy(),
         "unknown_score": predictions.unknown_score.float().numpy(),
         "rejected": rejected,

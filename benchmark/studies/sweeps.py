@@ -21,13 +21,27 @@ from methods import GradientMethod
 from methods.core.registry import registered
 
 FOUR_SETTINGS = ("closed", "partial", "open", "universal")
+SHIFT_WITHOUT = (
+    ("centring", 0),
+    ("centring", 1),
+    ("shrinkage", None),
+    ("neighbours", 0),
+    ("rounds", 0),
+    ("decoys", False),
+)
 
 
 def ablation(options: Options) -> Iterator[Findings]:
-    """DANCE without each of its losses, or in open-domain UODTN's three forms."""
+    """DANCE or `shift` without each of its parts, or in open-domain UODTN's three forms."""
+    if options.method not in ((), ("shift",)):
+        raise InputError("This study chooses its own methods. Drop --method, or name shift.")
     if options.method:
-        raise InputError("This study chooses its own methods. Drop --method.")
-    if one_setting(options) == "open-domain":
+        changes = [{}, *({f"shift.{name}": [value]} for name, value in SHIFT_WITHOUT)]
+        records = [it for change in changes for it in _run(options, set=options.set | change)]
+
+        def row(record: Record) -> str:
+            return record.run.row
+    elif one_setting(options) == "open-domain":
         records = _run(options, method=("zgcn", "uodtn-lb", "uodtn-lb-sgmd", "uodtn"))
         names = {"uodtn-lb": "lb", "uodtn-lb-sgmd": "lb+sgmd", "uodtn": "lb+sgmd+gcn"}
 

@@ -79,10 +79,11 @@ def own_listing(tree: Tree, origin: Path) -> Listing:
             f"{origin} must hold at least two domains, as <domain>/<class>/<images> or as one "
             f"<domain>.txt of '<path> <label>' lines for each. It has {some(domains) or 'none'}."
         )
-    return {name: _classes(name, folders, origin) for name, folders in sorted(domains.items())}
+    return {name: class_listing(name, folders, origin) for name, folders in sorted(domains.items())}
 
 
-def _classes(domain: str, tree: Tree, origin: Path) -> dict[str, list[str]]:
+def class_listing(domain: str, tree: Tree, origin: Path) -> dict[str, list[str]]:
+    """The images of each class of one domain."""
     loose = tree.get((), [])
     tree = _unwrap({parts: images for parts, images in tree.items() if parts}, keep=1)
     if loose:

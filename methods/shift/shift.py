@@ -20,8 +20,8 @@ PULL = 2.0
 """The weight of a class's target images in its prototype. Its labelled images have 1."""
 DAMPING = 0.3
 """A class with this share of a typical class's images gets half that pull."""
-CAUTION = 0.2
-"""The least standing of an image that moves a prototype."""
+CAUTION, STRICTEST = 0.2, 0.4
+"""The least threshold for an image that is to move a prototype, and the greatest threshold."""
 
 
 class Shift(Solver):
@@ -34,12 +34,14 @@ class Shift(Solver):
     An image's second-best cosine is what it would score if its class were held out, so those
     decoys show how unknown images score in this very target. The more best cosines are as low as
     the decoys, the more of the target is unknown, and the higher the threshold: from the decoys'
-    mean up to halfway to a typical match. So it is never told the setting.
+    mean to two fifths of the way to a typical match. It is never told the setting.
 
     Its defaults were chosen with target labels on `digits`, on `animals_od`, and on Office-31 with
     amazon as the source (ResNet-50 and DINOv2-L): to dslr, to webcam, and from a few of amazon's
     images to the rest, in the published splits and in random ones. The four pairs with dslr or
-    webcam as the source were first run once the defaults were fixed.
+    webcam as the source were run only afterwards. The threshold was then revised twice, as it failed
+    on targets that are mostly unknown. That was by the same data as before, but with those four
+    pairs' scores in view, so they are not wholly held out.
 
     It takes an unknown class for a known one that looks alike, above all one that the target lacks.
     """
@@ -59,7 +61,7 @@ class Shift(Solver):
         rounds: NonNegativeInt = 10
         """Of moving the prototypes."""
         decoys: bool = True
-        """Estimate how much is unknown. Without it, the threshold is always halfway."""
+        """Estimate how much is unknown. Without it, the threshold is always at its highest."""
 
     config: Config
 
@@ -107,15 +109,18 @@ class Shift(Solver):
         return self.model.decide(smooth)
 
     def threshold(self, match: Match, labels: Tensor, least: float) -> Tensor:
-        """On a scale from an unknown image's cosine, 0, to a known one's, 1, it is `least` to ½."""
-        known = match.best.quantile(0.75)
+        """From an unknown image's cosine, 0, to a known one's, 1, it lies at `least` or above."""
+        decoy = match.second.mean()
+        # Weighted so, it is a known image's even where nine in ten are unknown.
+        weights = (match.best - decoy).relu() ** 3 + 1e-12
+        known = weights @ match.best / weights.sum()
         # The best of K prototypes is nearer than the best of the K − 1 that a decoy has.
-        unknown = match.second.mean().lerp(known, 0.5 / len(self.task.classes))
+        unknown = decoy.lerp(known, 0.5 / len(self.task.classes))
         # About half of the unknown images lie below their mean. This is 1 if half are unknown.
         openness = (4 * (match.best <= unknown).float().mean()).clamp(max=1)
         if not self.config.decoys or (labels == UNKNOWN).any():
             openness = torch.ones(())
-        return unknown.lerp(known, least + (0.5 - least) * openness)
+        return unknown.lerp(known, least + (STRICTEST - least) * openness)
 
 
 def pulled(anchors: Tensor, smooth: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

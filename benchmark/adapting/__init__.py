@@ -1,0 +1,1 @@
+"""`adapt` and `predict`: label a folder of your own images."""
