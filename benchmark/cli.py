@@ -56,7 +56,10 @@ def takes_sweep_options(command: Callable[..., None]) -> Callable[..., None]:
 @takes_sweep_options
 def bench(**options: Any) -> None:
     """Run methods × settings × pairs × seeds, and print the boards."""
-    api.bench(**options)
+    from benchmark.sweep.receipt import Receipt
+
+    if not Receipt(Options.parse(**options)).replay():
+        api.bench(**options)
 
 
 @app.command()

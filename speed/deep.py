@@ -1,29 +1,34 @@
 """DANCE and feature extraction beside plain PyTorch loops."""
 
+import io
 import time
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 import torch
 import torch.nn.functional as F
 
+from benchmark.options import Options
 from benchmark.planning.feeds import FromImages
 from benchmark.results.records import Record
 from benchmark.results.scoring import score
 from benchmark.running.run import RunJob
 from benchmark.sweep.hardware import local_device, threads
+from benchmark.sweep.sweep import execute
 from datamodules.task import Role
-from methods import reject_by_entropy
+from methods import GradientMethod, reject_by_entropy
 from methods.core.registry import registered
 from speed import plain
-from speed.timing import Timing, features, ignore, ready_jobs, timed
+from speed.timing import Timing, features, ignore, pairs, ready_jobs, timed
 
 
 def files(job: RunJob, role: Role) -> list[Path]:
     assert isinstance(job.feed, FromImages)
     return [
-        job.feed.folder / job.stores[job.task[role].domain].paths[image]
+        job.feed.origin / job.stores[job.task[role].domain].paths[image]
         for image in job.task[role].images
     ]
 
@@ -32,9 +37,9 @@ def h_score(record: Record) -> float:
     return record.scores.h_score or 0.0
 
 
-def frozen_dance() -> Iterator[Timing]:
+def frozen_dance(quick: bool) -> Iterator[Timing]:
     ours, theirs = [], []
-    for job in ready_jobs("dance", setting="universal"):
+    for job in ready_jobs("dance", setting="universal", pairs=pairs(quick)):
         record, _ = job(ignore)
         ours.append((record.execution.cpu_seconds, h_score(record)))
         theirs.append(plain_frozen_dance(job))
@@ -42,7 +47,9 @@ def frozen_dance() -> Iterator[Timing]:
         map(fmean, zip(*x, strict=True)) for x in (ours, theirs)
     )
     check = f"H-score {h:.1f}, plain {plain_h:.1f}"
-    yield Timing("Frozen DANCE, mean of six pairs", "CPU s", seconds, plain_seconds, check)
+    yield Timing(
+        "Frozen DANCE against DataLoaders, mean over pairs", "CPU s", seconds, plain_seconds, check
+    )
 
 
 def plain_frozen_dance(job: RunJob) -> tuple[float, float]:
@@ -56,25 +63,37 @@ def plain_frozen_dance(job: RunJob) -> tuple[float, float]:
     return seconds, score(reject_by_entropy(logits), job.key).scores.h_score or 0.0
 
 
-def methods() -> Iterator[Timing]:
-    """Each in a setting of its own. Office-31 has no open-domain split, so that one uses digits."""
-    for name, method in registered().items():
-        setting = "universal" if "universal" in method.designed_for else method.designed_for[0]
-        small = setting == "open-domain"
-        dataset, pair = (
-            ("digits", "printed:handwritten") if small else ("office31", "amazon:webcam")
+def methods(quick: bool) -> Iterator[Timing]:
+    """Each in a setting of its own, beside source-only. Small stand-ins keep it to minutes."""
+    chosen = ["source-only", "dance", "ovanet", "shift"] if quick else registered()
+    rows = []
+    for name in dict.fromkeys(["source-only", *chosen]):
+        settings = registered()[name].designed_for
+        setting = "universal" if "universal" in settings else settings[0]
+        for track in ("frozen", "finetune"):
+            if track == "frozen" or issubclass(registered()[name], GradientMethod):
+                small = track == "finetune" or setting == "open-domain"
+                where = (
+                    ("digits", "printed:handwritten") if small else ("office31", "amazon:webcam")
+                )
+                options = {"setting": setting, "pairs": where[1], "track": track, "steps": 200}
+                rows += ready_jobs(name, where[0], **options)
+    with TemporaryDirectory() as out, redirect_stderr(io.StringIO()):
+        records = execute(rows, Options.parse(out=out)).complete()
+    control = {record.run.board.track: record.seconds for record in records[:2]}
+    for record in records:
+        run, board = record.run, record.run.board
+        work = f"`{run.method}`, {board.dataset} {board.track}" + ", 200 steps" * (
+            "steps" in run.config
         )
-        [job] = ready_jobs(name, dataset, setting=setting, pairs=pair)
-        yield Timing(
-            f"`{name}`, {dataset} {setting}", "CPU s", job(ignore)[0].execution.cpu_seconds
-        )
+        yield Timing(f"{work}, against source-only", "s", record.seconds, control[board.track])
 
 
-def extraction() -> Iterator[Timing]:
+def extraction(quick: bool) -> Iterator[Timing]:
     [job] = ready_jobs("dance", pairs="amazon:webcam")
     assert isinstance(job.feed, FromImages)
-    paths = job.stores["webcam"].shards[0].paths
-    images = [job.feed.folder / path for path in paths]
+    paths = job.stores["webcam"].shards[0].paths[: 32 if quick else None]
+    images = [job.feed.origin / path for path in paths]
     model = plain.network().to(local_device())
     job.feed.compute(paths[:8]), plain.extract(model, images[:32])  # Load and warm up.
     seconds, ours = timed(lambda: job.feed.compute(paths))
@@ -82,15 +101,21 @@ def extraction() -> Iterator[Timing]:
     check = f"least cosine {F.cosine_similarity(torch.from_numpy(ours), theirs).min():.4f}"
     per_image = 1000 / len(paths)
     yield Timing(
-        "ResNet-50 features", "ms an image", seconds * per_image, plain_seconds * per_image, check
+        "ResNet-50 features against float32",
+        "ms an image",
+        seconds * per_image,
+        plain_seconds * per_image,
+        check,
     )
 
 
-def finetuning() -> Iterator[Timing]:
+def finetuning(quick: bool) -> Iterator[Timing]:
     if not torch.cuda.is_available():
         return
-    pairs = "amazon:webcam,webcam:amazon,amazon:dslr"
-    for job in ready_jobs("dance", track="finetune", steps=300, pairs=pairs):
+    three = "amazon:webcam,webcam:amazon,amazon:dslr"
+    for job in ready_jobs(
+        "dance", track="finetune", steps=300, pairs=pairs(quick) if quick else three
+    ):
         record, _ = job(ignore)
         labels = torch.tensor(job.task.source.labels)
         baseline = plain.finetune_dance_ms(files(job, "source"), labels, files(job, "target"))

@@ -18,12 +18,12 @@ from methods.parts.assignment import assign
 from methods.parts.classifiers import COST, classify
 from methods.parts.linear import class_means, distances, standardise, unit_rows
 from speed import direct
-from speed.timing import Timing, features, ready_jobs, timed
+from speed.timing import Timing, features, pairs, ready_jobs, timed
 
 
 def samples(job: RunJob) -> list[Samples]:
-    pairs = zip(features(job), ROLES, strict=True)
-    return [Samples(values.astype(np.float64), job.task[role].labels) for values, role in pairs]
+    sides = zip(features(job), ROLES, strict=True)
+    return [Samples(values.astype(np.float64), job.task[role].labels) for values, role in sides]
 
 
 def solve(job: RunJob) -> tuple[float, Predictions]:
@@ -32,7 +32,7 @@ def solve(job: RunJob) -> tuple[float, Predictions]:
     return timed(partial(solver.solve, *samples(job)))
 
 
-def daod() -> Iterator[Timing]:
+def daod(quick: bool) -> Iterator[Timing]:
     def dense(source: Samples, target: Samples) -> Ints:
         first = classify("osnn", source, target.features)
         guesses = np.where(first.rejected, source.labels.max() + 1, first.labels)
@@ -41,7 +41,7 @@ def daod() -> Iterator[Timing]:
     ours = theirs = 0.0
     differing = 0
     with threads(1):
-        for job in ready_jobs("daod", set="daod.mu=0.5"):
+        for job in ready_jobs("daod", set="daod.mu=0.5", pairs=pairs(quick)):
             seconds, found = solve(job)
             dense_seconds, labels = timed(partial(dense, *samples(job)))
             ours, theirs = ours + seconds, theirs + dense_seconds
@@ -49,15 +49,19 @@ def daod() -> Iterator[Timing]:
                 np.where(found.rejected, len(job.task.classes), found.labels) != labels
             ).sum()
     yield Timing(
-        "DAOD against a dense solve, six pairs", "s", ours, theirs, f"{differing} labels differ"
+        "DAOD against a dense solve, sum over pairs",
+        "s",
+        ours,
+        theirs,
+        f"{differing} labels differ",
     )
 
 
-def ati() -> Iterator[Timing]:
+def ati(quick: bool) -> Iterator[Timing]:
     ours = theirs = gap = 0.0
     no_locality = np.empty((0, 2), np.int64), np.zeros((12, 12))
     with threads(1):
-        for job in ready_jobs("ati-lambda", split="busto"):
+        for job in ready_jobs("ati-lambda", split="busto", pairs=pairs(quick)):
             source, target = map(standardise, samples(job))
             apart = distances(target.features, class_means(source)[1])
             costs = np.c_[apart, np.full(len(apart), apart.min() + np.ptp(apart) / 2)]
@@ -67,11 +71,11 @@ def ati() -> Iterator[Timing]:
             ours, theirs = ours + 1000 * seconds, theirs + 1000 * milp_seconds
             values = [direct.objective(each, costs, *no_locality) for each in (labels, best)]
             gap = max(gap, abs(values[0] - values[1]))
-    work = "ATI-λ's assignment against `milp`, six pairs"
+    work = "ATI-λ's assignment against `milp`, sum over pairs"
     yield Timing(work, "ms", ours, theirs, f"objectives differ by {gap:.1g}")
 
 
-def shallow() -> Iterator[Timing]:
+def shallow(quick: bool) -> Iterator[Timing]:
     """skada gets the same preprocessing, sizes and classifier. Neither side rejects."""
     with warnings.catch_warnings(action="ignore"):
         import skada
@@ -98,7 +102,7 @@ def shallow() -> Iterator[Timing]:
         results = []
         option = {f"{name}.classifier": "osnn" if name == "tca" else "lsvm"}
         with threads(1):
-            for job in ready_jobs(name, setting="closed", set=option):
+            for job in ready_jobs(name, setting="closed", set=option, pairs=pairs(quick)):
                 seconds, found = solve(job)
                 peer_seconds, labels = timed(partial(peer, name, *samples(job)))
                 right = [
@@ -108,5 +112,5 @@ def shallow() -> Iterator[Timing]:
         seconds, peer_seconds, accuracy, peer_accuracy = map(fmean, zip(*results, strict=True))
         check = f"accuracy {accuracy:.1f}, skada {peer_accuracy:.1f}"
         yield Timing(
-            f"{name.upper()} against skada, mean of six pairs", "s", seconds, peer_seconds, check
+            f"{name.upper()} against skada, mean over pairs", "s", seconds, peer_seconds, check
         )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ class Timing:
 
     def __str__(self) -> str:
         baseline = (
-            f"{self.baseline:.3g} | {self.baseline / self.ours:.1f}×" if self.baseline else "– | –"
+            f"{self.baseline:.3g} | {self.baseline / self.ours:.3g}×" if self.baseline else "– | –"
         )
         return f"| {self.work} | {self.unit} | {self.ours:.3g} | {baseline} | {self.check} |"
 
@@ -36,6 +37,11 @@ def timed(work: Callable[[], T], clock: Callable[[], float] = time.perf_counter)
     start = clock()
     result = work()
     return clock() - start, result
+
+
+def pairs(quick: bool) -> str:
+    every = map(":".join, permutations(("amazon", "dslr", "webcam"), 2))
+    return "amazon:webcam" if quick else ",".join(every)
 
 
 def ready_jobs(method: str, dataset: str = "office31", **options: Any) -> list[RunJob]:

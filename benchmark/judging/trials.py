@@ -61,7 +61,7 @@ class Trial:
             key = replace(job.key, paths=paths, labels=job.key.labels[order])
             job = replace(job, key=replace(key, original=key.original[order]))
             assert isinstance(job.feed, FromImages)
-            _watch(job.feed.folder, trace.opened)
+            _watch(job.feed.origin, trace.opened)
         with TemporaryDirectory() as desk:
             if self.interrupt:
                 with suppress(Cut):

@@ -33,6 +33,8 @@ class Feed(ABC):
     spec: BackboneSpec
     width: int
     """Of the features that a method gets."""
+    origin: Path
+    """The folder of images, or the file of features."""
 
     kind = "features"
 
@@ -62,23 +64,20 @@ class Feed(ABC):
 
 @dataclass(frozen=True)
 class GivenFeatures(Feed):
-    file: Path
-
     @property
     def recipe(self) -> str:
         return "given"
 
     def compute(self, paths: tuple[str, ...]) -> NDArray[np.float32]:
-        return FeatureFile.read(self.file).select(paths)
+        return FeatureFile.read(self.origin).select(paths)
 
 
 @dataclass(frozen=True)
 class FromImages(Feed):
-    folder: Path
     view: View
 
     def pixels(self, paths: tuple[str, ...]) -> NDArray[np.uint8]:
-        return decode([self.folder / path for path in paths], self.view, torch.get_num_threads())
+        return decode([self.origin / path for path in paths], self.view, torch.get_num_threads())
 
 
 @dataclass(frozen=True)

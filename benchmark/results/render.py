@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 from rich.console import Console
-from rich.text import Text
 
+from benchmark import terminal
 from benchmark.results.boards import Pair, Standings
 from benchmark.results.text import markdown
-from benchmark.terminal import layout, print_table
 from datamodules.settings import find_setting
 
 METRIC_NAMES = {
@@ -24,18 +23,13 @@ METRIC_NAMES = {
 }
 
 
-def show(table: Standings, console: Console) -> None:
-    """Print the board whole. A terminal that is too narrow gets the pairs in a second table."""
+def as_text(table: Standings) -> terminal.Board:
     header, *rows = _grid(table)
-    first_pair = len(header) - len(table.pairs)
-    console.print(Text(f"\n{title(table)}", "bold"), soft_wrap=True)
-    if console.is_terminal and (layout(console, header, rows).width or 0) > console.width:
-        print_table(console, header[:first_pair], [row[:first_pair] for row in rows], [1])
-        names_and_pairs = [[line[1], *line[first_pair:]] for line in [header, *rows]]
-        print_table(console, names_and_pairs[0], names_and_pairs[1:])
-    else:
-        print_table(console, header, rows, [1])
-    console.print(Text(f"\n{caption(table)}", "dim"), soft_wrap=True)
+    return terminal.Board(title(table), header, rows, len(table.pairs), caption(table))
+
+
+def show(table: Standings, console: Console) -> None:
+    as_text(table).print(console)
 
 
 def as_markdown(table: Standings) -> str:

@@ -69,7 +69,7 @@ class Errand:
         if rank() > 0:
             return
         if job.key.new_classes and isinstance(job.feed, FromImages):
-            sheet = picture_sheet(str(job), predictions, job.key, job.feed.folder)
+            sheet = picture_sheet(str(job), predictions, job.key, job.feed.origin)
             write_text(desk / "new-classes.html", sheet)
         with atomically(desk / "closest.npy") as draft:
             np.save(draft, predictions.pop("closest").to_numpy(np.int32))

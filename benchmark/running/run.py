@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,12 @@ class RunJob:
     @property
     def is_solver(self) -> bool:
         return self.variant.recipe is None
+
+    @property
+    def files(self) -> list[Path]:
+        """The folder or the file of its dataset, and the files that its options name."""
+        named = [value for value in self.variant.config.values() if isinstance(value, Path)]
+        return [self.feed.origin, *named]
 
     def inputs(self, side: Side) -> Inputs:
         return self.feed.inputs(self.stores[side.domain], side.images)

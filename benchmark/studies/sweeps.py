@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark import terminal
 from benchmark.options import Options
 from benchmark.planning.datasets import open_datasets
+from benchmark.planning.plan import plan
 from benchmark.results.boards import board_metrics
 from benchmark.results.records import Record, Run
 from benchmark.results.render import METRIC_NAMES
 from benchmark.studies.report import Findings
-from benchmark.sweep.sweep import sweep
+from benchmark.sweep.sweep import execute
 from datamodules.errors import InputError
 from datamodules.files import write_text
 from datamodules.settings import OpenSet, Universal, find_setting
@@ -130,7 +132,8 @@ def findings(
 
 
 def _run(options: Options, **changes: Any) -> list[Record]:
-    return sweep(options.model_copy(update=changes), show_boards=False).complete()
+    options = options.model_copy(update=changes)
+    return execute(plan(options, terminal.console(stderr=True).print), options).complete()
 
 
 def _line(record: Record, row: str, column: object, metric: str) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from benchmark.options import Options
 from benchmark.planning.costs import Timings
 from benchmark.planning.plan import plan
 from benchmark.results import committed
+from benchmark.results.boards import Standings
 from benchmark.results.records import Record, table
-from benchmark.results.render import show
+from benchmark.results.render import as_text
 from benchmark.results.runs_folder import RunsFolder
 from benchmark.running import tracking
 from benchmark.running.errand import Errand
@@ -25,9 +26,12 @@ from benchmark.sweep.hardware import visible_gpus
 from benchmark.sweep.local import Local
 from benchmark.sweep.prepare import missing_shards
 from benchmark.sweep.preview import preview
+from benchmark.sweep.receipt import Receipt
 from benchmark.sweep.slurm import Slurm
 from datamodules.datasets.feature_file import FeatureFile
 from datamodules.files import naming_a_full_disk
+
+TALLY = "Runs: {} asked for, {} already done."
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Outcome:
     records: list[Record]
     """Of the runs that were asked for, new or reused."""
     failures: list[str]
+    boards: list[Standings]
+    """Those that were asked for, with all the rows that the folder has."""
+    faults: list[str]
+    """The folder's records that cannot be read."""
 
     def complete(self) -> list[Record]:
         """The records, in the order of the runs, unless a run failed."""
@@ -43,13 +51,28 @@ class Outcome:
         return self.records
 
 
-def sweep(options: Options, show_boards: bool = True) -> Outcome:
+def sweep(options: Options) -> Outcome:
     """Boards go to standard output, and everything else to standard error."""
     RunsFolder(options.out).check()
-    return execute(plan(options, terminal.console(stderr=True).print), options, show_boards)
+    receipt = Receipt(options)
+    jobs = plan(options, receipt.say)
+    receipt.planned([path for job in jobs for path in job.files])
+    outcome = execute(jobs, options)
+    if options.dry_run:
+        return outcome
+    boards = list(map(as_text, outcome.boards))
+    for board in boards:
+        board.print(terminal.console())
+    closing = f"\nRecords, predictions, boards and results.csv are in {options.out}."
+    terminal.console(stderr=True).print(closing)
+    if len(outcome.records) == len(jobs) and not outcome.faults:
+        receipt.notices.append(TALLY.format(len(jobs), len(jobs)))
+        receipt.write(boards, closing)
+    return outcome
 
 
-def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False) -> Outcome:
+def execute(jobs: Sequence[RunJob], options: Options) -> Outcome:
+    """Do the runs that `--out` lacks."""
     console, folder = terminal.console(stderr=True), RunsFolder(options.out)
     folder.check()
     seconds = _estimator(options, folder)
@@ -60,7 +83,7 @@ def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False)
     )
     if options.dry_run:
         preview(jobs, options, seconds, launcher.width)
-        return Outcome([], [])
+        return Outcome([], [], [], [])
 
     runs, group = [job.run for job in jobs], f"{datetime.now():%Y-%m-%d %H:%M} {uuid4().hex[:4]}"
     with naming_a_full_disk(folder.root):
@@ -68,7 +91,7 @@ def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False)
             aside = folder.root / "superseded"
             console.print(f"{stale} results of other code or data go to {aside}.")
         to_do = sorted((job for job in jobs if not folder.has(job.run)), key=seconds, reverse=True)
-        console.print(f"Runs: {len(jobs)} asked for, {len(jobs) - len(to_do)} already done.")
+        console.print(TALLY.format(len(jobs), len(jobs) - len(to_do)))
         with tracking.of_sweep(folder, group) if options.wandb else nullcontext() as tracked:
             try:
                 failures = _launch(
@@ -83,12 +106,8 @@ def execute(jobs: Sequence[RunJob], options: Options, show_boards: bool = False)
 
     for fault in faults:
         console.print(f"Left out of the tables: {fault}")
-    if show_boards:
-        for board in boards:
-            show(board, terminal.console())
-        console.print(f"\nRecords, predictions, boards and results.csv are in {folder.root}.")
     found = (records.get(folder.of(run)) for run in runs)
-    return Outcome([record for record in found if record], failures)
+    return Outcome([record for record in found if record], failures, boards, faults)
 
 
 def _estimator(options: Options, folder: RunsFolder) -> Callable[[RunJob], float]:

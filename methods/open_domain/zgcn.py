@@ -75,7 +75,7 @@ class Zgcn(Paired):
         graph, node_vectors = self.class_graph()
         pretrained = self.encoder.imagenet_head()
         if pretrained is not None and pretrained.shape[1] != width + 1:
-            pretrained = None  # The features were given, and are from another layer.
+            pretrained = None  # Features of another layer, which a dataset's own graph allows.
         has_row = imagenet_rows() if pretrained is not None else {}
         auxiliary = [wnid for wnid in graph.wnids if wnid in has_row and wnid not in wnids]
         self.details["auxiliary classes"] = str(len(auxiliary))

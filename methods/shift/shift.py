@@ -39,9 +39,9 @@ class Shift(Solver):
     Its defaults were chosen with target labels on `digits`, on `animals_od`, and on Office-31 with
     amazon as the source (ResNet-50 and DINOv2-L): to dslr, to webcam, and from a few of amazon's
     images to the rest, in the published splits and in random ones. The four pairs with dslr or
-    webcam as the source were run only afterwards. The threshold was then revised twice, as it failed
-    on targets that are mostly unknown. That was by the same data as before, but with those four
-    pairs' scores in view, so they are not wholly held out.
+    webcam as the source were run only afterwards. The threshold was then revised twice, as it
+    failed on targets that are mostly unknown. That was by the same data as before, but with those
+    four pairs' scores in view, so they are not wholly held out.
 
     It takes an unknown class for a known one that looks alike, above all one that the target lacks.
     """

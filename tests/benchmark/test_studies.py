@@ -43,6 +43,20 @@ def test_openness_ends_at_the_whole_split(tmp_path):
     assert lines.value.iloc[-1] == whole.h_score[0] != lines.value.iloc[0]
 
 
+def test_openness_keeps_a_splits_few_source_images(tmp_path):
+    file = tmp_path / "few.toml"
+    file.write_text('shared = ["0", "1"]\ntarget_private = ["2"]\nsource_images.handwritten = 3')
+    lines, _ = run("openness", tmp_path, method="osnn", split=str(file))
+    same = bench(method="osnn", split=str(file), pairs="handwritten:printed", out=tmp_path)
+    assert lines.value.iloc[0] == same.h_score[0]
+
+
+def test_the_ablation_of_shift_drops_one_part_at_a_time(tmp_path):
+    lines, _ = run("ablation", tmp_path, method="shift")
+    assert lines.row.nunique() == 7
+    assert lines.query("column == 'H-score'").value.nunique() >= 6
+
+
 def test_the_universal_comparison_shows_gains(tmp_path):
     lines, table = run("universal", tmp_path, method="osbp")
     values = lines.pivot_table("value", "row", "column")

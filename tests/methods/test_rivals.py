@@ -15,6 +15,7 @@ from sklearn.mixture import GaussianMixture
 from benchmark.running.fitting import fit_predict
 from methods import Batch
 from methods.core.registry import registered
+from methods.partial.san import HalfDropout
 from methods.parts.transport import unbalanced
 from methods.universal import glc
 from methods.universal.source_free import SourceFree
@@ -202,10 +203,12 @@ def uan(m, x):
 
 
 def ovanet(m, x):
-    os, ot = (
-        [(m.open_head.weight @ u / (0.05 * u.norm())).view(2, K).softmax(0)[1] for u in us]
-        for us in (x.us, x.ut)
-    )
+    def inside(u):
+        return (
+            (m.open_head.weight @ u / (0.05 * u.norm() if m.cosine else 1)).view(2, K).softmax(0)[1]
+        )
+
+    os, ot = (list(map(inside, us)) for us in (x.us, x.ut))
     hardest = [max(bce(o[k], 0) for k in range(K) if k != y) for o, y in zip(os, x.y, strict=True)]
     return {
         "source": x.ce,
@@ -258,6 +261,20 @@ def test_losses_and_their_gradients_equal_the_formulas(formula):
             -math.tanh(STEP / 1000) if (formula, name) == (sta, "domain") else REVERSED.get(name, 1)
         )
         torch.testing.assert_close(ours, factor * plain, rtol=1e-2, atol=1e-3 * plain.abs().max())
+
+
+def test_ovanet_with_the_linear_heads_of_fine_tuning():
+    m, batch, x = prepared("ovanet")
+    m.cosine = False
+    torch.testing.assert_close(m.losses(batch), ovanet(m, x), rtol=1e-3, atol=1e-5)
+
+
+def test_sans_dropout_halves_and_doubles_independently():
+    torch.manual_seed(0)
+    kept = HalfDropout()(torch.ones(20_001, 8))
+    assert set(kept.unique().tolist()) == {0, 2}
+    torch.testing.assert_close(kept.mean(0), torch.ones(8), atol=0.03, rtol=0)
+    torch.testing.assert_close(kept.T.corrcoef(), torch.eye(8), atol=0.03, rtol=0)
 
 
 def test_stas_first_stage():

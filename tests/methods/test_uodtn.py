@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from benchmark import InputError, bench
 from benchmark.running.fitting import fit_predict
 from datamodules.datasets.catalogue import cards
+from datamodules.datasets.folders import walk
 from datamodules.module import Batch, TaskDataModule
 from methods.graphs.graph import imagenet_rows
 from methods.open_domain.bgcn import PmdBgcn
@@ -205,3 +206,12 @@ def test_a_backbone_without_an_imagenet_head_is_refused(real, tmp_path):
     options = {"dataset": real("animals_od"), "method": "uodtn", "out": tmp_path}
     with pytest.raises(InputError, match=r"ImageNet head, and vit_small.* has none"):
         bench("open-domain", backbone="vit_small_patch14_dinov2.lvd142m", **options)
+
+
+def test_features_that_the_imagenet_head_cannot_read_are_refused(real, tmp_path):
+    folder = real("animals_od")
+    paths = [path for images in walk(folder).values() for path in images]
+    features = np.random.default_rng(0).random((len(paths), 16))
+    np.savez(tmp_path / "f.npz", features=features, paths=paths, backbone="resnet50.tv_in1k")
+    with pytest.raises(InputError, match="the 2048 features"):
+        bench("uodr", dataset=folder, features=tmp_path / "f.npz", method="zgcn", out=tmp_path)
