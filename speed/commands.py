@@ -26,7 +26,8 @@ import sys, pathlib, pandas as pd, json
 lines = [l for f in pathlib.Path(sys.argv[1]).glob("records/*") for l in f.open()]
 runs = pd.json_normalize(map(json.loads, lines))
 for _, board in runs.groupby("run.board.dataset"):
-    cells = board.pivot_table("scores.h_score", "run.method", ["run.source", "run.target"], ["mean", "std"])
+    pair = ["run.source", "run.target"]
+    cells = board.pivot_table("scores.h_score", "run.method", pair, ["mean", "std"])
     cells.to_csv(), cells.to_html(), cells.to_latex(), cells.to_string()
 """
 PLAIN_ADAPT = """
@@ -34,8 +35,9 @@ import sys, timm, torch, torchvision, sklearn.linear_model
 model = timm.create_model("vit_small_patch14_dinov2.lvd142m", True, img_size=224).eval()
 view = timm.data.create_transform(224, crop_pct=1, interpolation="bicubic")
 folders = [torchvision.datasets.ImageFolder(name, view) for name in sys.argv[1:]]
+loaders = [torch.utils.data.DataLoader(folder, 32) for folder in folders]
 with torch.no_grad():
-    source, target = (torch.cat([model(x) for x, _ in torch.utils.data.DataLoader(f, 32)]) for f in folders)
+    source, target = (torch.cat([model(x) for x, _ in loader]) for loader in loaders)
 sklearn.linear_model.LogisticRegression().fit(source, folders[0].targets).predict(target)
 """
 

@@ -28,7 +28,9 @@ class Timing:
 
     def __str__(self) -> str:
         baseline = (
-            f"{self.baseline:.3g} | {self.baseline / self.ours:.3g}×" if self.baseline else "– | –"
+            f"{self.baseline:.3g} | {float(f'{self.baseline / self.ours:.3g}'):,g}×"
+            if self.baseline
+            else "– | –"
         )
         return f"| {self.work} | {self.unit} | {self.ours:.3g} | {baseline} | {self.check} |"
 
