@@ -32,7 +32,7 @@ regress: $(READY)
 
 leaderboard: $(READY)
 	@$(BIN)/shiftbench leaderboard $(ARGS)
-	@$(BIN)/python -m benchmark.leaderboard.cards
+	@$(BIN)/python -m benchmark.leaderboard.manual
 
 install: $(READY)
 

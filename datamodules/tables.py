@@ -32,15 +32,19 @@ def read_rows(file: Path, *columns: str) -> Iterator[tuple[str, dict[str, str]]]
         io.StringIO(text[start.start() :]), delimiter=start[1], skipinitialspace=True
     )
     above = text.count("\n", 0, start.start())
-    header = [cell.strip().lower() for cell in next(lines)]
+    try:
+        numbered = [(above + lines.line_num, line) for line in lines]
+    except csv.Error as error:
+        raise InputError(f"{file} may have a quote that is never closed ({error}).") from None
+    header = [cell.strip().lower() for cell in numbered[0][1]]
     if any(header.count(column) != 1 for column in columns):
         raise refusal
-    for line in lines:
+    for number, line in numbered[1:]:
         # Our own files guard a formula with an apostrophe.
         cells = (re.sub(r"^'(?=[=+\-@])", "", cell.strip()) for cell in line)
         row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
         if any(row[column] for column in columns):
-            yield f"{file}, line {above + lines.line_num}", row
+            yield f"{file}, line {number}", row
 
 
 def flag(row: dict[str, str], column: str, where: str) -> bool:

@@ -9,8 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmark.leaderboard.published import Published, problem_of, published
-from benchmark.results import committed
-from benchmark.results.boards import Standings, standings
+from benchmark.results.boards import Standings
 from benchmark.results.render import METRIC_NAMES, markdown_table
 from methods import GradientMethod, Method, Recipe
 from methods.core.registry import registered
@@ -25,8 +24,7 @@ from [DANCE's](methods.md#tracks-and-recipes).
 """
 
 
-def as_page() -> str:
-    boards = standings(committed.read()[0], whole=True)
+def as_page(boards: Sequence[Standings]) -> str:
     cards = [_card(method, boards) for _, method in sorted(registered().items())]
     return "\n\n".join([HEADING.strip(), *cards]) + "\n"
 
@@ -91,7 +89,3 @@ def _figures(method: type[Method], boards: Sequence[Standings]) -> Iterator[list
             f"{ours.mean - control.mean:+.1f}" if control and control is not ours else "–",
             " ".join(theirs) or "–",
         ]
-
-
-if __name__ == "__main__":
-    (ROOT / "docs" / "cards.md").write_text(as_page(), "utf-8")

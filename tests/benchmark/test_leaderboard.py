@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from benchmark import InputError, bench
 from benchmark.cli import app
-from benchmark.leaderboard import cards, rerun
+from benchmark.leaderboard import manual, rerun
 from benchmark.leaderboard.published import problem_of, published
 from benchmark.leaderboard.sections import sections
 from benchmark.leaderboard.update import documents, update
@@ -35,9 +35,11 @@ def test_the_committed_tables_are_what_the_records_give():
         assert same, f"{name} is out of date. Run: make leaderboard"
 
 
-def test_the_committed_cards_are_what_the_code_and_the_records_give():
-    same = (cards.ROOT / "docs/cards.md").read_text("utf-8") == cards.as_page()
-    assert same, "Run: make leaderboard"
+def test_the_generated_docs_are_what_the_code_and_the_records_give():
+    for name, page in manual.pages().items():
+        same = (manual.DOCS / name).read_text("utf-8") == page
+        assert same, f"{name} is out of date. Run: make leaderboard"
+    assert "| unexplained |" not in manual.pages()["reproduction.md"]
 
 
 def test_published_figures_are_for_splits_and_pairs_that_we_have():
