@@ -1,5 +1,6 @@
 """Long-lived processes that take one job at a time, alone or as the ranks of one run."""
 
+import gc
 import os
 import signal
 import socket
@@ -122,6 +123,7 @@ class Pool:
         if not self.slots:
             for job in jobs:
                 yield job, Done(job(partial(report, job)))
+                gc.collect(1)  # The command makes Python collect seldom. A full search is slow.
             return
         waiting = list(reversed(jobs))
         busy: dict[int, J] = {}
@@ -165,3 +167,4 @@ def work(descriptor: int) -> None:
                 outcome = Failed(summary, traceback.format_exc())
             sys.stdout.flush()
             pipe.send(outcome)
+            gc.collect()  # A Trainer and its module form a cycle, which holds the run's tensors.
