@@ -23,7 +23,8 @@ def read_text(file: Path) -> str:
 def read_rows(file: Path, *columns: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place, for messages, and its cells by column. It must have these `columns`."""
     text = read_text(file)
-    refusal = InputError(f"Cannot read {file}. Its header must name {' and '.join(columns)}.")
+    wanted = " and ".join(columns)
+    refusal = InputError(f"Cannot read {file}. Its header must name the columns {wanted}.")
     # The header tells the separator, and any lines of title above it are passed over.
     named = "".join(rf"(?=.*\b{column}\b)" for column in columns)
     if (start := re.search(rf"(?im)^{named}.*?([,;\t|])", text)) is None:

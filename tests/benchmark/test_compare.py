@@ -156,7 +156,7 @@ def test_external_predictions_are_scored_as_ours_are(theirs, tmp_path, columns):
         (lambda f: f.drop(columns="seed"), {}, "predicted before"),
         (lambda f: f.replace({"label": {"0": "9"}}), {}, "neither unknown nor"),
         (lambda f: f.assign(unknown_score="nan"), {}, "must be a number"),
-        (lambda f: f.drop(columns="label"), {}, "header must name path and label"),
+        (lambda f: f.drop(columns="label"), {}, "header must name the columns path and label"),
     ],
 )
 def test_external_predictions_must_fit_the_split(theirs, tmp_path, spoil, options, message):
