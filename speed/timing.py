@@ -28,11 +28,15 @@ class Timing:
 
     def __str__(self) -> str:
         baseline = (
-            f"{self.baseline:.3g} | {float(f'{self.baseline / self.ours:.3g}'):,g}×"
+            f"{_rounded(self.baseline)} | {_rounded(self.baseline / self.ours)}×"
             if self.baseline
             else "– | –"
         )
-        return f"| {self.work} | {self.unit} | {self.ours:.3g} | {baseline} | {self.check} |"
+        return f"| {self.work} | {self.unit} | {_rounded(self.ours)} | {baseline} | {self.check} |"
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
 
 
 def timed(work: Callable[[], T], clock: Callable[[], float] = time.perf_counter) -> tuple[float, T]:
