@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from benchmark.planning.feeds import FromImages
+from benchmark.running.errand import output_to
 from benchmark.running.fitting import Report
 from benchmark.running.journal import Journal
 from benchmark.running.run import RunJob
@@ -62,7 +63,7 @@ class Trial:
             job = replace(job, key=replace(key, original=key.original[order]))
             assert isinstance(job.feed, FromImages)
             _watch(job.feed.origin, trace.opened)
-        with TemporaryDirectory() as desk:
+        with TemporaryDirectory() as desk, output_to(Path(desk, "output.log")):
             if self.interrupt:
                 with suppress(Cut):
                     job.fit(_cut_halfway, Journal(Path(desk), interval=0, keep=False))

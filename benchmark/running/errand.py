@@ -57,7 +57,7 @@ class Errand:
         journal = Journal(desk, options.checkpoint_every, options.keep_checkpoints)
         with ExitStack() as stack:
             if not options.debug:
-                stack.enter_context(_output_to(desk / OUTPUT))
+                stack.enter_context(output_to(desk / OUTPUT))
             stack.callback(journal.write_curve)
             tracked = None
             if options.wandb and rank() == 0:
@@ -100,7 +100,7 @@ def carry_out(
 
 
 @contextmanager
-def _output_to(file: Path) -> Iterator[None]:
+def output_to(file: Path) -> Iterator[None]:
     """By descriptor, so that what a library prints as it crashes is caught too."""
     streams = sys.__stdout__, sys.__stderr__
     originals = [os.dup(1), os.dup(2)]
