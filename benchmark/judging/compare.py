@@ -148,7 +148,7 @@ def _report(ranked: Standings, name: str, rival: str | None, out: Path) -> list[
         for row in ours
         if row is not against
     ]
-    stem = out / "compare" / board_name(ranked.board) / file_name(name)
+    stem = out / "compare" / board_name(ranked.board) / file_name(name.partition(" (")[0])
     verdicts = [markdown(str(comparison)) + "\n" for comparison in found]
     write_text(Path(f"{stem}.md"), "\n".join([as_markdown(ranked), *verdicts]))
     write_text(Path(f"{stem}.tex"), PREAMBLE + as_latex(ranked))
