@@ -39,8 +39,7 @@ def of_run(run: Run, folder: RunsFolder, group: str) -> Iterator[Tracked]:
         write_text(file, uuid4().hex[:12])
     config = dict(run.board) | run.model_dump(exclude={"board"})
     identity = {"id": file.read_text(), "resume": "allow", "name": str(run)}
-    with _start(folder, group, job_type="run", config=config, **identity) as started:
-        yield Tracked(started)
+    yield from _finishing(_start(folder, group, job_type="run", config=config, **identity))
 
 
 @contextmanager
@@ -52,10 +51,19 @@ def of_sweep(folder: RunsFolder, group: str) -> Iterator[Tracked]:
     except wandb.Error as error:
         raise InputError(f"--wandb: {error} Log in, or set WANDB_MODE=offline.") from None
     try:
-        with started:
-            yield Tracked(started)
+        yield from _finishing(started)
     finally:
         wandb.teardown()
+
+
+def _finishing(run: Any) -> Iterator[Tracked]:
+    """W&B's own `with` would print a traceback for Ctrl-C and for bad input."""
+    status = 1
+    try:
+        yield Tracked(run)
+        status = 0
+    finally:
+        run.finish(exit_code=status)
 
 
 def _start(folder: RunsFolder, group: str, **fields: Any) -> Any:
