@@ -129,7 +129,14 @@ def _board(
     }
     lacking = [job for job in jobs if job.run.cell not in cells]
     say(f"Seeds {', '.join(map(str, seeds))}; {len(cells)} runs come from the committed board.")
-    return [*cells.values(), *execute(lacking, options).complete()]
+    outcome = execute(lacking, options)
+    needed = {Reference.parse(method).load().name for method in methods}
+    done = {record.run.cell for record in outcome.records}
+    if any(job.run.method in needed and job.run.cell not in done for job in lacking):
+        outcome.complete()
+    for failure in outcome.failures:  # A bystander that diverges need not hold up the verdict.
+        say(f"Left out: {failure}")
+    return [*cells.values(), *outcome.records]
 
 
 def _report(ranked: Standings, name: str, rival: str | None, out: Path) -> list[Comparison]:

@@ -21,6 +21,7 @@ class Ddc(GradientMethod):
     On frozen ResNet-50 features it is far below source-only on Office-31. The loss is not scale-
     invariant, and at this weight it swamps the classification: on amazon→webcam, a weight of 0 or
     of 0.001 restores the accuracy. We keep the weight, as another would be chosen by target labels.
+    On DINOv2-L's features it diverges within 1,000 steps on every pair, and so has no row there.
     """
 
     designed_for = ("closed",)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from benchmark import InputError, bench, compare
+from benchmark import InputError, RunsFailed, bench, compare
 from benchmark.judging.difference import Difference, t_interval
 from benchmark.results import committed
 from benchmark.results.boards import Figure, standings
@@ -105,6 +105,13 @@ def test_other_images_take_nothing_from_the_board(board, digits, tmp_path):
     shutil.copy(next(copy.glob("printed/1/*")), next(copy.glob("printed/0/*")))
     compare(EXAMPLE, dataset=copy, out=tmp_path, **BRIEF)
     assert set(ran(tmp_path)) == {"entropy-min", "lsvm", "source-only"}
+
+
+def test_a_failure_stops_the_verdict_only_if_it_is_one_of_the_two(board, tmp_path):
+    options = {"method": "source-only,ddc", "set": "ddc.rate=1e30", "steps": 20, "out": tmp_path}
+    assert compare(EXAMPLE, **options)[0].against.name == "source-only"
+    with pytest.raises(RunsFailed, match="not finite"):
+        compare(EXAMPLE, "ddc", **options)
 
 
 def test_a_variant_against_its_defaults(board, tmp_path):
