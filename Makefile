@@ -6,7 +6,7 @@ READY := .venv/ready
 # Variables reach the shell through its environment, so that a path stays one word.
 export SETTING DATASET METHOD
 
-.PHONY: bench test test-system lint regress speed leaderboard install
+.PHONY: bench test test-system lint regress speed leaderboard install constraints
 
 bench: $(READY)
 	@$(BIN)/shiftbench bench --setting "$$SETTING" \
@@ -36,8 +36,13 @@ leaderboard: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml
+# After the tests have passed on other versions, this makes them the ones that `make install` takes.
+constraints:
+	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \
+		| sed 's/+.*//' > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
 	@echo "Installing shiftbench into .venv (a few minutes, once)"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --editable '.[dev]'
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@

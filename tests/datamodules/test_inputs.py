@@ -22,7 +22,7 @@ def test_one_gather_equals_torchvisions_crop_flip_and_normalisation():
     batch = images.cut(torch.from_numpy(picks))
     assert batch.is_contiguous(memory_format=torch.channels_last)
     assert [set(line) for line in picks[1:]] == [set(range(5)), set(range(5)), {0, 1}]
-    for ours, (row, top, left, flip) in zip(batch, picks.T, strict=True):
+    for ours, (row, top, left, flip) in zip(batch, picks.T.tolist(), strict=True):
         image = reference.crop(Image.fromarray(PIXELS[row].numpy()), top, left, 8, 8)
         torch.testing.assert_close(ours, normalised(reference.hflip(image) if flip else image))
 

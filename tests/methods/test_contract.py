@@ -78,5 +78,7 @@ def test_every_method_learns(method):
     options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 200}
     if issubclass(registered()[method], SourceFree):  # Its 200 would be one epoch.
         options["steps"] = 1000
+    if method == "etn":  # Its learning rate is a tenth of the others'.
+        options["steps"] = 800
     [(record, _)] = run_here(setting=setting, method=method, **options)
     assert sum(record.counts.closest) > 0.25 * sum(record.counts.images)
