@@ -6,7 +6,7 @@ READY := .venv/ready
 # Variables reach the shell through its environment, so that a path stays one word.
 export SETTING DATASET METHOD
 
-.PHONY: bench test test-system lint regress speed leaderboard install constraints
+.PHONY: bench test test-system lint regress speed leaderboard index install constraints
 
 bench: $(READY)
 	@$(BIN)/shiftbench bench --setting "$$SETTING" \
@@ -25,14 +25,17 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 speed: $(READY)
-	@$(BIN)/python -m speed $(ARGS)
+	@$(BIN)/python -m tools.speed $(ARGS)
 
 regress: $(READY)
 	@$(BIN)/shiftbench regress $(ARGS)
 
 leaderboard: $(READY)
 	@$(BIN)/shiftbench leaderboard $(ARGS)
-	@$(BIN)/python -m benchmark.leaderboard.manual
+	@$(BIN)/python -m tools.manual
+
+index: $(READY)
+	@$(BIN)/python -m tools.index
 
 install: $(READY)
 

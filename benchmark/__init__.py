@@ -1,6 +1,6 @@
-"""The command line, the sweep, scoring, records and tables."""
+"""The runner, which sweeps methods over settings and writes records and tables."""
 
-from benchmark.api import RunsFailed, adapt, bench, compare, predict
-from datamodules.errors import InputError
+import lazy_loader
 
-__all__ = ["InputError", "RunsFailed", "adapt", "bench", "compare", "predict"]
+# The names are those of the stub beside this file. Each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,18 +1,31 @@
 """Where data and caches live, and how a file is written safely."""
 
 import errno
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, overload
 from uuid import uuid4
 
 from platformdirs import user_cache_path
 
-from datamodules.errors import InputError
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.hashing import fingerprint
 
 DRAFTS = ".draft-*"
 """Files that are being written, or were when their process was killed."""
+
+
+@overload
+def user_path(path: str | Path) -> Path: ...
+@overload
+def user_path(path: str | Path | None) -> Path | None: ...
+def user_path(path: str | Path | None) -> Path | None:
+    """Return a path that a user gave, with `~` expanded."""
+    return None if path is None else Path(path).expanduser()
 
 
 def data_folder(chosen: Path | None = None) -> Path:
@@ -41,6 +54,32 @@ def atomically(file: Path) -> Iterator[Path]:
 def write_text(file: Path, text: str) -> None:
     with atomically(file) as draft:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def cached_json(kind: str, key: Sequence[str | bytes], compute: Callable[[], Any]) -> Any:
+    """Return the JSON data that `compute` gives, from the cache if it has it under this key."""
+    file = cache_folder() / kind / f"{fingerprint(*key)}.json"
+    if file.exists():
+        return json.loads(file.read_bytes())
+    text = json.dumps(compute())
+    with suppress(OSError):  # A shared cache may be read-only.
+        write_text(file, text)
+    return json.loads(text)
+
+
+def refuse_foreign(file: Path, mark: str, message: str) -> None:
+    """Raise if a file has content that shiftbench did not write.
+
+    Args:
+        file: The file that is about to be replaced.
+        mark: A regular expression that matches near the start of every such file of ours.
+        message: What to tell the user.
+    """
+    if file.is_file():
+        with file.open("rb") as content:
+            start = content.read(4096)
+        if start and not re.search(mark.encode(), start):
+            raise InputError(message)
 
 
 @contextmanager

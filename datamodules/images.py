@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from datamodules.errors import InputError
+from shiftbench.datamodules.errors import InputError
 
 
 @dataclass(frozen=True)
-class View:
+class Preprocessing:
     """How a backbone looks at an image: resized to a square, cropped and normalised."""
 
     size: int
@@ -37,15 +37,17 @@ class BrokenImages(InputError):
         return "\n  ".join([heading, *sorted(self.faults)])
 
 
-def decode(files: Sequence[Path], view: View, threads: int = 1) -> NDArray[np.uint8]:
+def decode(
+    files: Sequence[Path], preprocessing: Preprocessing, threads: int = 1
+) -> NDArray[np.uint8]:
     """[N, size, size, 3] RGB pixels, or an error that names every file that is broken."""
-    pixels = np.empty((len(files), view.size, view.size, 3), np.uint8)
+    pixels = np.empty((len(files), preprocessing.size, preprocessing.size, 3), np.uint8)
     faults = []
 
     def fill(row: int) -> None:
         try:
             with Image.open(files[row]) as image:
-                pixels[row] = np.asarray(_square(_as_seen(image), view))
+                pixels[row] = np.asarray(_square(_as_seen(image), preprocessing))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             faults.append(f"{files[row]}: {error}")
 
@@ -66,8 +68,8 @@ def _as_seen(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _square(image: Image.Image, view: View) -> Image.Image:
-    resample = Image.Resampling[view.interpolation.upper()]
-    if view.keep_aspect:
-        return ImageOps.fit(image, (view.size, view.size), resample)
-    return image.resize((view.size, view.size), resample)
+def _square(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    if preprocessing.keep_aspect:
+        return ImageOps.fit(image, (preprocessing.size, preprocessing.size), resample)
+    return image.resize((preprocessing.size, preprocessing.size), resample)

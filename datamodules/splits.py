@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
-from datamodules.errors import InputError
+from shiftbench.datamodules.errors import InputError
 
 
 @dataclass(frozen=True)

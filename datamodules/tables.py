@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from datamodules.errors import InputError
+from shiftbench.datamodules.errors import InputError
 
 FLAG = TypeAdapter(bool)
 

@@ -1,6 +1,6 @@
-"""What a method is given, and what only the scorer is given."""
+"""What a method is told about a problem."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Ints: TypeAlias = NDArray[np.int64]
 Role: TypeAlias = Literal["source", "target"]
 ROLES: tuple[Role, Role] = ("source", "target")
+Pair: TypeAlias = tuple[str, str]
+"""The names of a source and a target domain."""
+Track: TypeAlias = Literal["frozen", "finetune"]
 
 UNLABELLED = -1
 """The label of an image that is to be predicted."""
@@ -56,21 +59,8 @@ class Task:
     def __getitem__(self, role: Role) -> Side:
         return self.source if role == "source" else self.target
 
-    def each_way(self) -> list["Task"]:
-        """For each scored domain, a task in which that is the target and the only one scored."""
+    def directions(self) -> list["Task"]:
+        """Return a task for each scored domain, in which that is the target and alone is scored."""
         turned = replace(self, source=self.target, target=self.source)
         ways = {"source": turned, "target": self}
         return [replace(ways[role], scored=("target",)) for role in self.scored]
-
-
-@dataclass(frozen=True)
-class AnswerKey:
-    """The truth about a task's unlabelled images: the source's, if any, and then the target's."""
-
-    classes: tuple[str, ...]
-    paths: tuple[str, ...]
-    labels: Ints
-    """[N] An index into `classes`, or `UNKNOWN`."""
-    new_classes: int = 0
-    original: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """[N] An index into the dataset's classes, which tells the unknown ones apart."""

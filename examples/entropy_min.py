@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from methods import Batch, GradientMethod, entropy
+from shiftbench.methods import Batch, GradientMethod, entropy
 
 
 class EntropyMin(GradientMethod):

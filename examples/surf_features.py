@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat
 
-from datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.datasets.catalogue import cards
 
 
 def convert(folder: Path, file: Path) -> None:

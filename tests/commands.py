@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import psutil
 
-from benchmark.results.runs_folder import RunsFolder
+from shiftbench.benchmark.results.runs_folder import RunsFolder
 
 COMMAND = Path(sys.executable).with_name("shiftbench")
 

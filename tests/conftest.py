@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from datamodules.datasets.digits import digits_folder
+from shiftbench.datamodules.datasets.digits import digits_folder
 from tests.toys import read
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -35,6 +35,7 @@ def on_the_cpu(request, monkeypatch):
     if "gpu" not in request.keywords:
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(autouse=True)

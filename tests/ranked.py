@@ -7,18 +7,18 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from benchmark.judging.trials import LastState
-from benchmark.running.fitting import fit_predict
-from methods import Recipe
-from methods.core.registry import registered
-from methods.parts.encoders import Backbone
-from methods.parts.ranks import rank, ranks
+from shiftbench.benchmark.run.fitting import fit_predict
+from shiftbench.benchmark.run.trials import LastState
+from shiftbench.methods import Recipe
+from shiftbench.methods.nn.distributed import rank, world_size
+from shiftbench.methods.nn.encoders import Backbone
+from shiftbench.methods.registry import registered
 from tests.toys import toy_problem
 
 
 def from_each_rank(value):
-    values = [value] * ranks()
-    if ranks() > 1:
+    values = [value] * world_size()
+    if world_size() > 1:
         dist.all_gather_object(values, value)
     return values
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmark.results.records import Record
+from shiftbench.benchmark.results.records import Record
 
 FORMAT_1 = (Path(__file__).parent / "benchmark" / "record-format-1.json").read_bytes()
 """Written by the first release. Never regenerate it: later releases must still open it."""

@@ -3,27 +3,30 @@
 import os
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
-from benchmark.options import Options
-from benchmark.planning.plan import plan
-from benchmark.sweep.prepare import missing_shards
-from datamodules.datasets.catalogue import cards
-from datamodules.datasets.digests import file_digests
-from datamodules.datasets.survey import Survey
-from datamodules.images import View
-from datamodules.inputs import Features, Images
-from datamodules.module import TaskDataModule
-from datamodules.settings import find_setting
-from datamodules.task import UNLABELLED, Side, Task
-from methods import Samples
-from methods.parts.backbones import SMALL_CNN, BackboneSpec, load_backbone
-from methods.parts.encoders import Encoder
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
+from shiftbench.benchmark.run.fitting import make_trainer
+from shiftbench.benchmark.run.run import execute
+from shiftbench.datamodules import UNLABELLED, Predictions, Task, TaskDataModule
+from shiftbench.datamodules.data_spec import DataSpec
+from shiftbench.datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.datasets.digests import file_digests
+from shiftbench.datamodules.datasets.survey import Survey
+from shiftbench.datamodules.features.backbone_spec import SMALL_CNN, BackboneSpec
+from shiftbench.datamodules.features.cache import ArrayStore
+from shiftbench.datamodules.features.sources import GivenFeatures, Pixels
+from shiftbench.datamodules.images import Preprocessing
+from shiftbench.datamodules.settings import find_setting
+from shiftbench.datamodules.task import Side
+from shiftbench.methods import Samples
 
-VIEW = View(size=10, crop=8, mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
+PREPROCESSING = Preprocessing(size=10, crop=8, mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
 
 
 def toy_task(source_labels, target_labels):
@@ -35,31 +38,43 @@ def toy_task(source_labels, target_labels):
     return Task(classes, *sides)
 
 
-def toy_problem(track="frozen", classes=6, source=60, target=41, seed=0):
-    """A DataModule and an encoder. Image i of either domain has the class i % classes."""
+def datamodule_of(task, source, target, seed=0, **options):
+    """Return a DataModule of [N, D] features or of [N, 10, 10, 3] bytes, without an answer key."""
+    source, target, backbone = np.asarray(source), np.asarray(target), BackboneSpec.find(SMALL_CNN)
+    if source.ndim == 2:
+        source, target = source.astype(np.float32), target.astype(np.float32)
+        inputs = GivenFeatures(backbone, source.shape[1], Path())
+    else:
+        inputs = Pixels(backbone, backbone.info.width, Path(), PREPROCESSING, flip=True)
+    arrays = {task.source.domain: source, task.target.domain: target}
+    stores = {domain: ArrayStore.holding(rows) for domain, rows in arrays.items()}
+    return TaskDataModule(DataSpec(task, None, inputs, stores, seed), **options)
+
+
+def toy_data(track="frozen", classes=6, source=60, target=41, seed=0, task=None, **options):
+    """Return a DataModule in which image i of either domain has the class i % classes."""
     generator = torch.Generator().manual_seed(0)
     centres = torch.rand(classes, 10, 10, 3, generator=generator)
 
     def inputs(count):
         noise = torch.rand(count, 10, 10, 3, generator=generator)
         values = (centres[torch.arange(count) % classes] + noise) / 2
-        if track == "frozen":
-            return Features(values.flatten(1)[:, :32] - 0.5)
-        return Images((255 * values).byte(), VIEW, flip=True)
+        return values.flatten(1)[:, :32] - 0.5 if track == "frozen" else (255 * values).byte()
 
-    task = toy_task([i % classes for i in range(source)], [UNLABELLED] * target)
-    data = TaskDataModule(task, {"source": inputs(source), "target": inputs(target)}, seed)
-    encoder = Encoder(32) if track == "frozen" else load_backbone(BackboneSpec.find(SMALL_CNN))
-    torch.manual_seed(seed)
-    return data, encoder
+    task = task or toy_task([i % classes for i in range(source)], [UNLABELLED] * target)
+    return datamodule_of(task, inputs(source), inputs(target), seed, **options)
+
+
+def fit_predict(method, data, *callbacks):
+    """Fit a method under a silent Trainer, and return its predictions for the scored images."""
+    trainer = make_trainer(callbacks)
+    trainer.fit(method, data)
+    return Predictions.join(trainer.predict(method, data))
 
 
 def run_here(**options):
-    """Each run's record and per-image predictions, with nothing written but the cache."""
-    jobs = plan(Options.parse(**options), print)
-    for shard in missing_shards(jobs):
-        assert not shard(lambda share: None)
-    return [job(lambda share: None) for job in jobs]
+    """Return each run's record and per-image predictions, with nothing written but the cache."""
+    return [execute(spec) for spec in plan(Options.parse(**options), print)]
 
 
 def read(folder, name=None):
@@ -68,9 +83,9 @@ def read(folder, name=None):
     return survey.dataset(partial(file_digests, folder))
 
 
-def pose(dataset, setting, source, target, split=None, seed=0):
+def make_task(dataset, setting, source, target, split=None, seed=0):
     setting = find_setting(setting)
-    return setting.pose(dataset, setting.split(dataset.card, split), source, target, seed)
+    return setting.make_task(dataset, setting.split(dataset.card, split), source, target, seed)
 
 
 def plant(folder, paths):

@@ -1,1 +1,1 @@
-"""From predictions to scores, records and tables."""
+"""Records, the folders that hold them, and the statistics of boards. It imports no torch."""

@@ -4,16 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, permutations
 from statistics import fmean
 
 from scipy.special import stdtrit
 
-from benchmark.results.records import Board, Record
-from datamodules.datasets.catalogue import INCOMPLETE, cards
-from datamodules.settings import find_setting
-
-Pair = tuple[str, str]
+from shiftbench.benchmark.results.records import Board, Record
+from shiftbench.datamodules.datasets.catalogue import INCOMPLETE, cards
+from shiftbench.datamodules.settings import find_setting
+from shiftbench.datamodules.task import Pair
 
 
 def half_width(error: float, freedom: float) -> float:
@@ -135,8 +133,7 @@ def metrics_of(dataset: str, setting: str) -> tuple[str, ...]:
 def _usual_pairs(board: Board) -> Iterable[Pair]:
     if (card := cards().get(board.dataset)) is None:
         return ()
-    every = combinations if find_setting(board.setting).symmetric else permutations
-    return card.pairs or every(card.domains, 2)
+    return find_setting(board.setting).usual_pairs(card)
 
 
 def _row(name: str, cells: dict[Pair, list[Record]], metrics: Sequence[str], pairs: int) -> Row:

@@ -1,17 +1,19 @@
 """The records that a leaderboard folder keeps: a file for each board, a line for each run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from importlib.resources import files
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from benchmark.results.records import PROTOCOL_VERSION, Board, Record
-from benchmark.results.runs_folder import board_name
-from datamodules.errors import InputError, some
-from datamodules.files import atomically
-from methods.core.registry import registered
+from shiftbench.benchmark.results.records import Board, Record, of_other_code
+from shiftbench.benchmark.results.runs_folder import board_name
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.files import atomically
+from shiftbench.datamodules.protocol import PROTOCOL_VERSION
+from shiftbench.methods.catalogue.spec import MethodSpec
+from shiftbench.methods.index import built_in
+from shiftbench.sources import ROOT
 
-FOLDER = Path(str(files("leaderboards")))
+FOLDER = (ROOT / "leaderboards").resolve()
 
 
 def read(folder: Path | None = None, board: Board | None = None) -> tuple[list[Record], list[str]]:
@@ -19,7 +21,8 @@ def read(folder: Path | None = None, board: Board | None = None) -> tuple[list[R
     folder = folder or FOLDER
     wanted = [_file(folder, board)] if board else sorted(folder.glob("records/*.jsonl"))
     found = [it for file in wanted for _, it in _lines(file)]
-    records = [it for it in found if isinstance(it, Record) and _counts(it)]
+    methods = built_in()
+    records = [it for it in found if isinstance(it, Record) and _counts(it, methods)]
     return records, [it for it in found if isinstance(it, str)]
 
 
@@ -35,16 +38,27 @@ def add(folder: Path, records: Iterable[Record]) -> None:
 
 
 def _merged(file: Path, new: list[Record]) -> bytes:
-    lines = list(_lines(file))
-    cells = {it.run.cell: it for it in [*(it for _, it in lines), *new] if isinstance(it, Record)}
-    data = new[0].run.data
-    if others := {it.run.row for it in cells.values() if it.run.data != data and _counts(it)}:
+    """Return a board's lines with the new records among them. Older lines stay as they are."""
+    old = list(_lines(file))
+    lines = [*old, *((record.model_dump_json().encode(), record) for record in new)]
+    cells = {r.run.cell: (line, r) for line, r in lines if isinstance(r, Record)}
+    methods = built_in()
+    counting = [record for _, record in cells.values() if _counts(record, methods)]
+    if others := {record.run.row for record in counting if record.run.data != new[0].run.data}:
         raise InputError(
             f"{file} has {some(others)} from other images, features or weights than the new "
             "results. Run those rows again too, or name another --folder."
         )
-    kept = [it.model_dump_json().encode() for it in sorted(cells.values(), key=lambda r: r.order)]
-    return b"\n".join([*kept, *(line for line, it in lines if isinstance(it, str)), b""])
+    # A built-in method goes by its version, and only records of the present one count.
+    for row in sorted({record.run.row for record in new if record.run.method not in methods}):
+        if stale := of_other_code(record for record in counting if record.run.row == row):
+            raise InputError(
+                f"In {file}, the row of {row} would mix two versions of its code, as these cells "
+                f"are older: {some([str(record.run) for record in stale], 3)}. Run them again "
+                "too, delete their lines, or name another --folder."
+            )
+    kept = [line for line, _ in sorted(cells.values(), key=lambda cell: cell[1].order)]
+    return b"\n".join([*kept, *(line for line, fault in old if isinstance(fault, str)), b""])
 
 
 def _file(folder: Path, board: Board) -> Path:
@@ -60,8 +74,8 @@ def _lines(file: Path) -> Iterator[tuple[bytes, Record | str]]:
             yield line, str(error)
 
 
-def _counts(record: Record) -> bool:
-    """It does until its method's or the protocol's version is raised."""
-    method = registered().get(record.run.method)
+def _counts(record: Record, methods: Mapping[str, MethodSpec]) -> bool:
+    """A record counts until its method's or the protocol's version is raised."""
+    method = methods.get(record.run.method)
     current = method is None or method.version == record.run.method_version
     return current and record.run.protocol_version == PROTOCOL_VERSION

@@ -1,24 +1,19 @@
 """The record of one run, from which every table is made."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, Self
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+from pydantic import JsonValue, ValidationError
 
-from datamodules.errors import InputError
-from datamodules.settings import SETTINGS
-
-PROTOCOL_VERSION = 1
-"""Raise it with any change to splits, sampling, inputs or scoring that alters results."""
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.scoring.scores import Counts, Scores, StrictModel
+from shiftbench.datamodules.settings import SETTINGS
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Board(Model):
+class Board(StrictModel):
     """Results can be compared only if they agree in all of these."""
 
     setting: str
@@ -29,7 +24,7 @@ class Board(Model):
     budget: str
 
 
-class Run(Model):
+class Run(StrictModel):
     """All that decides a result. A finished run is reused only if every field is the same."""
 
     board: Board
@@ -67,51 +62,26 @@ class Run(Model):
         return f"{self.row}, {where}, seed {self.seed}"
 
 
-class Scores(Model):
-    """In per cent. Those that need unknown images, or new classes, are None without them."""
-
-    accuracy: float
-    class_accuracy: float
-    accuracy_with_rejection: float
-    os: float | None = None
-    os_star: float | None = None
-    unk: float | None = None
-    h_score: float | None = None
-    auroc: float | None = None
-    oscr: float | None = None
-    known_accuracy: float | None = None
-    unknown_accuracy: float | None = None
-
-
-class Counts(Model):
-    """Images by class, for the classes that the scored images have."""
-
-    classes: list[str]
-    images: list[int]
-    correct: list[int]
-    """Given their class and not rejected."""
-    closest: list[int]
-    """Given their class, whether rejected or not."""
-    unknown_images: int
-    unknown_rejected: int
-
-
-class Execution(Model):
-    """Where and how fast a run went."""
+class Execution(StrictModel):
+    """How a run went: where, how fast, and what it read."""
 
     finished: datetime
     seconds: float
     cpu_seconds: float
+    steps: int | None = None
+    """The optimiser steps that all stages took together. A solver has none, nor has format 1."""
     ms_per_step: float | None
-    """After the first chunk of steps, which pays for compiling."""
+    """It is timed after the first call of the training step, which pays for compiling."""
     device: str
     precision: str
     captured: bool
     libraries: dict[str, str]
+    files: dict[str, str] = {}
+    """A digest of each file that a user's method read, and that `Run.code` does not cover."""
 
 
-class Record(Model):
-    format: Literal[1] = 1
+class Record(StrictModel):
+    format: Literal[1, 2] = 2
     run: Run
     scores: Scores
     counts: Counts
@@ -134,7 +104,16 @@ class Record(Model):
         setting = SETTINGS.get(record.run.board.setting)
         if not setting or any(getattr(record.scores, name) is None for name in setting.metrics):
             raise InputError(f"{where} is damaged (its scores are not those of its setting).")
-        return record
+        return record._from_format_1() if record.format == 1 else record
+
+    def _from_format_1(self) -> Self:
+        """Return the record in format 2. Format 1 called a recipe's learning rate `rate`."""
+        run = self.run
+        if {"rate", "backbone_factor"} <= run.config.keys() and "lr" not in run.config:
+            config = {"lr" if name == "rate" else name: value for name, value in run.config.items()}
+            variant = rename_option(run.variant, "rate", "lr")
+            run = run.model_copy(update={"config": config, "variant": variant})
+        return self.model_copy(update={"format": 2, "run": run})
 
     @property
     def seconds(self) -> float:
@@ -145,6 +124,38 @@ class Record(Model):
     @property
     def order(self) -> tuple[Any, ...]:
         return *dict(self.run.board).values(), *self.run.cell
+
+
+def variant_name(changed: Mapping[str, object]) -> str:
+    """Return the name of the variant in which these options differ from their defaults."""
+    return ",".join(f"{option}={changed[option]}" for option in sorted(changed))
+
+
+def variant_options(name: str) -> dict[str, str]:
+    """Return the options that a variant's name gives."""
+    return dict(part.split("=", 1) for part in re.split(r",(?=\w+=)", name) if "=" in part)
+
+
+def rename_option(variant: str, old: str, new: str) -> str:
+    options = variant_options(variant)
+    if old not in options:
+        return variant
+    return variant_name({new if name == old else name: value for name, value in options.items()})
+
+
+def of_other_code(records: Iterable[Record]) -> list[Record]:
+    """Return those of one method's records that other code or other files made than the newest."""
+    newest_first = sorted(records, key=lambda record: record.execution.finished, reverse=True)
+    files: dict[str, str] = {}
+    others = []
+    for record in newest_first:
+        read = record.execution.files
+        same_files = all(files.get(path, digest) == digest for path, digest in read.items())
+        if same_files and record.run.code == newest_first[0].run.code:
+            files |= read
+        else:
+            others.append(record)
+    return others
 
 
 def table(records: Iterable[Record]) -> pd.DataFrame:

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from datamodules.files import write_text
-from datamodules.hashing import fingerprint
+from shiftbench.datamodules.files import write_text
+from shiftbench.datamodules.hashing import fingerprint
 
 
 def file_name(*parts: str) -> str:

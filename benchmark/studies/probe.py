@@ -5,27 +5,30 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from benchmark import terminal
-from benchmark.api import RunsFailed
-from benchmark.options import Options
-from benchmark.planning.plan import plan
-from benchmark.results.records import table
-from benchmark.running.fitting import Report
-from benchmark.running.run import RunJob
-from benchmark.studies.report import Findings
-from benchmark.studies.sweeps import findings, line, one_setting
-from benchmark.sweep.hardware import local_device, threads
-from benchmark.sweep.local import Local
-from benchmark.sweep.prepare import missing_shards
-from benchmark.sweep.progress import watch
-from benchmark.sweep.workers import Failed
-from datamodules.errors import InputError
-from datamodules.task import UNKNOWN, Ints
+from shiftbench.benchmark.errors import RunsFailed
+from shiftbench.benchmark.launch.local import Local
+from shiftbench.benchmark.launch.messages import Failed
+from shiftbench.benchmark.launch.progress import watch
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
+from shiftbench.benchmark.plan.spec import RunSpec
+from shiftbench.benchmark.report import terminal
+from shiftbench.benchmark.report.study import Findings
+from shiftbench.benchmark.results.records import table
+from shiftbench.benchmark.run import ReportProgress
+from shiftbench.benchmark.run.fitting import fit
+from shiftbench.benchmark.run.hardware import threads
+from shiftbench.benchmark.studies.sweeps import findings, line, one_setting
+from shiftbench.datamodules.data_spec import missing_shards
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.features.devices import local_device
+from shiftbench.datamodules.task import UNKNOWN, Ints
+from shiftbench.methods.base.construction import make_encoder
+from shiftbench.methods.nn.modes import evaluating
 
 DRAWS = 20
 """The one labelled image of each class is drawn this often."""
@@ -33,23 +36,22 @@ DRAWS = 20
 
 @dataclass(frozen=True)
 class ProbeJob:
-    job: RunJob
+    spec: RunSpec
 
     def __str__(self) -> str:
-        return str(self.job)
+        return str(self.spec)
 
-    def __call__(self, report: Report) -> tuple[float, float]:
+    def __call__(self, report: ReportProgress) -> tuple[float, float]:
         """The probe's accuracy on the features before training, and on those after it."""
-        job, device = self.job, local_device()
-        unknown = job.key.labels == UNKNOWN
-        rows, classes = job.task.target.unlabelled[unknown], job.key.original[unknown]
-        method, _, _ = job.fit(report)
-        with torch.no_grad(), threads(1):
-            after = method.to(device).eval().features("target")
-            before = job.feed.encoder().to(device).extract(method.data.inputs["target"])
-            return probe(before[rows], classes, job.run.seed), probe(
-                after[rows], classes, job.run.seed
-            )
+        spec, device = self.spec, local_device()
+        unknown = spec.key.labels == UNKNOWN
+        rows, classes = spec.task.target.unlabelled[unknown], spec.key.original[unknown]
+        method, source = fit(spec, report).method.to(device), spec.data.source
+        untrained = make_encoder(source.track, source.width, source.backbone, pretrained=True)
+        with evaluating(method), threads(1):
+            after = method.features("target")[rows]
+            before = untrained.to(device).extract(method.data.inputs["target"], device)[rows]
+            return probe(before, classes, spec.run.seed), probe(after, classes, spec.run.seed)
 
 
 def unknown_probe(options: Options) -> Iterator[Findings]:
@@ -61,23 +63,26 @@ def unknown_probe(options: Options) -> Iterator[Findings]:
         adapter = {"dance.adapter": [True]} if options.track == "frozen" else {}
         options = options.model_copy(update={"method": ("dance",), "set": adapter | options.set})
     console = terminal.console(stderr=True)
-    jobs = plan(options, console.print)
-    if len(set(jobs[0].key.original[jobs[0].key.labels == UNKNOWN])) < 2:
+    specs = plan(options, console.print)
+    if len(set(specs[0].key.original[specs[0].key.labels == UNKNOWN])) < 2:
         raise InputError("The probe needs a split with at least two unknown classes.")
 
     machine = Local(options, console)
-    machine.fill_cache(missing_shards(jobs))
-    with machine.pool(jobs) as pool:
-        work = partial(pool.run, list(map(ProbeJob, jobs)))
-        outcomes = {id(p.job): o for p, o in watch(work, len(jobs), "Runs", console, options.debug)}
+    machine.fill_cache(missing_shards(spec.data for spec in specs))
+    with machine.pool(specs) as pool:
+        work = partial(pool.run, list(map(ProbeJob, specs)))
+        outcomes = {
+            id(p.spec): o for p, o in watch(work, len(specs), "Runs", console, options.debug)
+        }
     lines, failures = [], []
-    for job in jobs:
-        if isinstance(outcome := outcomes[id(job)], Failed):
-            failures.append(f"{job}: {outcome.summary}")
+    for spec in specs:
+        if isinstance(outcome := outcomes[id(spec)], Failed):
+            failures.append(f"{spec}: {outcome.summary}")
             continue
-        for row, value in zip(("before adaptation", job.run.row), outcome.result, strict=True):
+        for row, value in zip(("before adaptation", spec.run.row), outcome.result, strict=True):
             lines += [
-                line(job.run, row, c, value) for c in ("Mean", f"{job.run.source}→{job.run.target}")
+                line(spec.run, row, c, value)
+                for c in ("Mean", f"{spec.run.source}→{spec.run.target}")
             ]
     if failures:
         raise RunsFailed(failures, table([]))

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmark import terminal
-from benchmark.options import Options
-from benchmark.planning.datasets import open_datasets
-from benchmark.planning.plan import plan
-from benchmark.results.boards import board_metrics
-from benchmark.results.records import Record, Run
-from benchmark.results.render import METRIC_NAMES
-from benchmark.studies.report import Findings
-from benchmark.sweep.sweep import execute
-from datamodules.errors import InputError
-from datamodules.files import write_text
-from datamodules.settings import OpenSet, Universal, find_setting
-from methods import GradientMethod
-from methods.core.registry import registered
+from shiftbench.benchmark.launch.sweep import execute
+from shiftbench.benchmark.plan.datasets import open_datasets
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
+from shiftbench.benchmark.report import terminal
+from shiftbench.benchmark.report.study import Findings
+from shiftbench.benchmark.report.tables import METRIC_NAMES
+from shiftbench.benchmark.results.boards import board_metrics
+from shiftbench.benchmark.results.records import Record, Run
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.files import write_text
+from shiftbench.datamodules.settings import OpenSetting, UniversalSetting, find_setting
+from shiftbench.methods.index import built_in
 
 FOUR_SETTINGS = ("closed", "partial", "open", "universal")
 SHIFT_WITHOUT = (
@@ -75,12 +74,12 @@ def ablation(options: Options) -> Iterator[Findings]:
 def openness(options: Options) -> Iterator[Findings]:
     """The split's known classes, with ever more of the dataset's other classes as unknown."""
     setting = find_setting(one_setting(options))
-    if not issubclass(setting, OpenSet | Universal):
+    if not issubclass(setting, OpenSetting | UniversalSetting):
         raise InputError("Openness is studied in the open or the universal setting.")
-    datasets = list(open_datasets(options, lambda line: None))
+    datasets = open_datasets(options, lambda line: None)
     if len(datasets) > 1:
         raise InputError("This study takes one --dataset.")
-    [(dataset, _)] = datasets
+    dataset = datasets[0].dataset
     split, lines = setting.split(dataset.card, options.split), []
     others = sorted(set(dataset.card.classes) - set(split.in_source + split.target_private))
     unknown = [*split.target_private, *others]
@@ -102,8 +101,8 @@ def universal(options: Options) -> Iterator[Findings]:
     """DANCE's universal comparison: each method in all four settings, with the same options."""
     deep = [
         name
-        for name, method in registered().items()
-        if issubclass(method, GradientMethod) and set(method.designed_for) & set(FOUR_SETTINGS)
+        for name, method in built_in().items()
+        if not method.is_solver and set(method.designed_for) & set(FOUR_SETTINGS)
     ]
     records = _run(
         options, setting=FOUR_SETTINGS, method=("source-only", *(options.method or deep))

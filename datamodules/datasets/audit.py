@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from os import cpu_count
 
-from datamodules.datasets.digests import file_digests
-from datamodules.datasets.survey import Survey
-from datamodules.images import BrokenImages, View, decode
+from shiftbench.datamodules.datasets.digests import file_digests
+from shiftbench.datamodules.datasets.survey import Survey
+from shiftbench.datamodules.images import BrokenImages, Preprocessing, decode
 
-GLANCE = View(size=1, crop=1, mean=(0,), std=(1,), interpolation="nearest")
+GLANCE = Preprocessing(size=1, crop=1, mean=(0,), std=(1,), interpolation="nearest")
 BLOCK = 512
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.errors import InputError
-from datamodules.names import Names
-from datamodules.tables import flag, read_rows
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.names import Names
+from shiftbench.datamodules.tables import flag, read_rows
 
 
 @dataclass(frozen=True)

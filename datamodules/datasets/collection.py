@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from datamodules.datasets.dataset import Domain
-from datamodules.datasets.digests import file_digests
-from datamodules.datasets.folders import Tree, class_listing, walk
-from datamodules.errors import InputError, some
-from datamodules.names import Names, Paths
-from datamodules.tables import read_rows
-from datamodules.task import UNKNOWN, UNLABELLED
+from shiftbench.datamodules.datasets.dataset import Domain
+from shiftbench.datamodules.datasets.digests import file_digests
+from shiftbench.datamodules.datasets.folders import Tree, class_listing, walk
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.names import Names, Paths
+from shiftbench.datamodules.tables import read_rows
+from shiftbench.datamodules.task import UNKNOWN, UNLABELLED
 
 
 def labelled_images(folder: Path) -> tuple[tuple[str, ...], Domain]:

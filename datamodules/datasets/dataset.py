@@ -8,10 +8,10 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.datasets.catalogue import Card
-from datamodules.errors import Inapplicable, some
-from datamodules.hashing import fingerprint
-from datamodules.task import UNKNOWN, Ints, Side
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.errors import Inapplicable, some
+from shiftbench.datamodules.hashing import fingerprint
+from shiftbench.datamodules.task import UNKNOWN, Ints, Side
 
 Digests: TypeAlias = NDArray[np.uint64]
 

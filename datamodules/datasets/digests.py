@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.datasets.dataset import Digests
-from datamodules.files import atomically, cache_folder
-from datamodules.hashing import digest, fingerprint
-from datamodules.images import BrokenImages
+from shiftbench.datamodules.datasets.dataset import Digests
+from shiftbench.datamodules.files import atomically, cache_folder
+from shiftbench.datamodules.hashing import digest, fingerprint
+from shiftbench.datamodules.images import BrokenImages
 
 SETTLED_NS = 2_000_000_000
 """A file that is younger than this could change again within one tick of its file system."""

@@ -10,8 +10,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from datamodules.files import cache_folder
-from datamodules.hashing import fingerprint
+from shiftbench.datamodules.files import cache_folder
+from shiftbench.datamodules.hashing import fingerprint
 
 FONTS = (
     "DejaVuSans",

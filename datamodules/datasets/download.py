@@ -11,13 +11,13 @@ import pooch
 from filelock import FileLock
 from requests import RequestException
 
-from datamodules.datasets.catalogue import Archive, Card
-from datamodules.datasets.locating import Place
-from datamodules.datasets.survey import Survey
-from datamodules.datasets.unpacking import unpack
-from datamodules.errors import InputError
-from datamodules.files import cache_folder
-from datamodules.hashing import fingerprint
+from shiftbench.datamodules.datasets.catalogue import Archive, Card
+from shiftbench.datamodules.datasets.locating import Place
+from shiftbench.datamodules.datasets.survey import Survey
+from shiftbench.datamodules.datasets.unpacking import unpack
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.files import cache_folder
+from shiftbench.datamodules.hashing import fingerprint
 
 
 def get(place: Place, archives: Sequence[Path], say: Callable[[str], None]) -> None:

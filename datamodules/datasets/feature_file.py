@@ -10,9 +10,9 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.datasets.dataset import Digests
-from datamodules.errors import InputError, some
-from datamodules.hashing import digest
+from shiftbench.datamodules.datasets.dataset import Digests
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.hashing import digest
 
 FORMAT = (
     "It must be an .npz with `features` (numbers, one row an image), `paths` (strings, one a row) "

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from datamodules.datasets.catalogue import Card
-from datamodules.errors import InputError, some
-from datamodules.names import Names, spelling
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.names import Names, spelling
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".bmp"),

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from datamodules.datasets.folders import IMAGE_SUFFIXES, Listing, stray
-from datamodules.errors import InputError, some
-from datamodules.tables import read_text
+from shiftbench.datamodules.datasets.folders import IMAGE_SUFFIXES, Listing, stray
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.tables import read_text
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 LINE = re.compile(rf'"?(.+(?:{_SUFFIX}))"?[\s,;]+"?([^\s,;"][^"]*?)"?[\s,;]*', re.IGNORECASE)

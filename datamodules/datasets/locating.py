@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.datasets.catalogue import Card, cards
-from datamodules.datasets.digits import digits_folder
-from datamodules.errors import InputError
+from shiftbench.datamodules.datasets.catalogue import Card, cards
+from shiftbench.datamodules.datasets.digits import digits_folder
+from shiftbench.datamodules.errors import InputError
 
 
 @dataclass(frozen=True)

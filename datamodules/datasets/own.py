@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from itertools import permutations
 from pathlib import Path
 
-from datamodules.datasets.catalogue import Card, DomainCard, cards
-from datamodules.datasets.class_table import ClassTable, read_class_table
-from datamodules.datasets.folders import Listing
-from datamodules.errors import InputError, some
-from datamodules.names import spelling
-from datamodules.splits import Split
+from shiftbench.datamodules.datasets.catalogue import Card, DomainCard, cards
+from shiftbench.datamodules.datasets.class_table import ClassTable, read_class_table
+from shiftbench.datamodules.datasets.folders import Listing
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.names import spelling
+from shiftbench.datamodules.splits import Split
 
 SETTING_OF = {
     (False, False): "closed",

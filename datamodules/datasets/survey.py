@@ -5,14 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from datamodules.datasets import webvision
-from datamodules.datasets.catalogue import INCOMPLETE, Card, cards
-from datamodules.datasets.dataset import Dataset, Digests, Domain
-from datamodules.datasets.folders import Listing, Tree, official_listing, own_listing, walk
-from datamodules.datasets.lists import find_lists, listed_listing
-from datamodules.datasets.own import describe
-from datamodules.errors import InputError, some
-from datamodules.names import Names
+from shiftbench.datamodules.datasets import webvision
+from shiftbench.datamodules.datasets.catalogue import INCOMPLETE, Card, cards
+from shiftbench.datamodules.datasets.dataset import Dataset, Digests, Domain
+from shiftbench.datamodules.datasets.folders import (
+    Listing,
+    Tree,
+    official_listing,
+    own_listing,
+    walk,
+)
+from shiftbench.datamodules.datasets.lists import find_lists, listed_listing
+from shiftbench.datamodules.datasets.own import describe
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.names import Names
 
 
 @dataclass(frozen=True)

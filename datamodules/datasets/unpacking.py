@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from datamodules.errors import InputError
+from shiftbench.datamodules.errors import InputError
 
 
 def unpack(file: Path, folder: Path, nested: bool = False) -> None:

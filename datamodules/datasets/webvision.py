@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from datamodules.datasets.catalogue import Card
-from datamodules.datasets.folders import Listing, Tree, official_listing
-from datamodules.datasets.lists import read_list, read_text
-from datamodules.errors import InputError, some
-from datamodules.splits import Split
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.datasets.folders import Listing, Tree, official_listing
+from shiftbench.datamodules.datasets.lists import read_list, read_text
+from shiftbench.datamodules.errors import InputError, some
+from shiftbench.datamodules.splits import Split
 
 LABELS, SYNSETS = "val_filelist.txt", "synsets.txt"
 

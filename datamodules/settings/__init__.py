@@ -1,15 +1,28 @@
-"""One LightningDataModule for each setting: how it poses a task, and how that is judged."""
+"""What each setting is: its name, its metrics, and how it turns a split into a task."""
 
 from typing import Any, TypeAlias
 
-from datamodules.errors import choose
-from datamodules.settings.base import Setting
-from datamodules.settings.one_way import ClosedSet, OpenDomain, OpenSet, PartialSet, Universal
-from datamodules.settings.weak import Weak
+from shiftbench.datamodules.errors import choose
+from shiftbench.datamodules.settings.base import Setting
+from shiftbench.datamodules.settings.one_way import (
+    ClosedSetting,
+    OpenDomainSetting,
+    OpenSetting,
+    PartialSetting,
+    UniversalSetting,
+)
+from shiftbench.datamodules.settings.weak import WeakSetting
 
 AnySetting: TypeAlias = type[Setting[Any]]
 
-_ALL: tuple[AnySetting, ...] = (ClosedSet, PartialSet, OpenSet, Universal, Weak, OpenDomain)
+_ALL: tuple[AnySetting, ...] = (
+    ClosedSetting,
+    PartialSetting,
+    OpenSetting,
+    UniversalSetting,
+    WeakSetting,
+    OpenDomainSetting,
+)
 SETTINGS = {setting.name: setting for setting in _ALL}
 
 

@@ -3,23 +3,24 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import combinations, permutations
 from pathlib import Path
 from typing import ClassVar, Generic, cast
 
 import numpy as np
 
-from datamodules.datasets.catalogue import Card
-from datamodules.datasets.dataset import Dataset
-from datamodules.errors import Inapplicable, InputError
-from datamodules.module import TaskDataModule
-from datamodules.splits import S
-from datamodules.task import ROLES, UNLABELLED, AnswerKey, Ints, Side, Task
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.datasets.dataset import Dataset
+from shiftbench.datamodules.errors import Inapplicable, InputError
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
+from shiftbench.datamodules.splits import S
+from shiftbench.datamodules.task import ROLES, UNLABELLED, Ints, Pair, Side, Task
 
 
-class Setting(TaskDataModule, ABC, Generic[S]):
-    """The class poses tasks, and an instance serves one to a method."""
+class Setting(ABC, Generic[S]):
+    """A setting's name, its metrics, and the way in which it turns a split into a task."""
 
-    name: str
+    name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]]
     metrics: ClassVar[tuple[str, ...]]
     """What a board shows. The first is the headline."""
@@ -27,6 +28,23 @@ class Setting(TaskDataModule, ABC, Generic[S]):
     """UniOOD trains twice as long on frozen features where there are no unknown classes."""
     symmetric: ClassVar[bool] = False
     """Whether a pair and its reverse are the same task."""
+
+    @classmethod
+    def frozen_scale_on(cls, card: Card) -> int:
+        """Return the factor by which UniOOD lengthens its recipe for this setting and dataset."""
+        return cls.frozen_scale * card.frozen_scale
+
+    @classmethod
+    def all_pairs(cls, card: Card) -> list[Pair]:
+        """Return each pair of the dataset's domains that is a task of its own."""
+        if cls.symmetric:
+            return list(combinations(card.domains, 2))
+        return list(permutations(card.domains, 2))
+
+    @classmethod
+    def usual_pairs(cls, card: Card) -> list[Pair]:
+        """Return the pairs that the papers use."""
+        return list(card.pairs) or cls.all_pairs(card)
 
     @classmethod
     def split(cls, card: Card, name: str | None = None) -> S:
@@ -62,7 +80,7 @@ class Setting(TaskDataModule, ABC, Generic[S]):
 
     @classmethod
     @abstractmethod
-    def pose(
+    def make_task(
         cls, dataset: Dataset, split: S, source: str, target: str, seed: int = 0
     ) -> tuple[Task, AnswerKey]:
         """Divide two domains into what a method may know and what it is scored against.
@@ -76,7 +94,7 @@ def generator(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, *purpose.encode(errors="surrogateescape")])
 
 
-def grant(truth: Side, quotas: dict[int, int], classes: tuple[str, ...], seed: int) -> Ints:
+def reveal_labels(truth: Side, quotas: dict[int, int], classes: tuple[str, ...], seed: int) -> Ints:
     """A domain's labels, hidden but for a random few of each label that has a quota."""
     labels = np.full(len(truth), UNLABELLED)
     rng = generator(seed, f"labels of {truth.domain}")

@@ -7,13 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from datamodules.datasets.catalogue import Card
-from datamodules.datasets.dataset import Dataset
-from datamodules.errors import Inapplicable, InputError, some
-from datamodules.names import Names
-from datamodules.settings.base import Setting, answer_key, generator, grant
-from datamodules.splits import Split, read_split
-from datamodules.task import AnswerKey, Side, Task
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.datasets.dataset import Dataset
+from shiftbench.datamodules.errors import Inapplicable, InputError, some
+from shiftbench.datamodules.names import Names
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
+from shiftbench.datamodules.settings.base import Setting, answer_key, generator, reveal_labels
+from shiftbench.datamodules.splits import Split, read_split
+from shiftbench.datamodules.task import Side, Task
 
 
 class OneWay(Setting[Split]):
@@ -57,7 +58,7 @@ class OneWay(Setting[Split]):
             raise InputError("The source needs at least two classes.")
 
     @classmethod
-    def pose(
+    def make_task(
         cls, dataset: Dataset, split: Split, source: str, target: str, seed: int = 0
     ) -> tuple[Task, AnswerKey]:
         classes = cls.classes(split)
@@ -66,7 +67,7 @@ class OneWay(Setting[Split]):
             labelled = _subsample(dataset, labelled, split.source_images[source], seed)
         truth = dataset.side(target, split.in_target, classes)
         shared = [classes.index(name) for name in split.shared] if split.target_labels else []
-        granted = grant(truth, dict.fromkeys(shared, split.target_labels), classes, seed)
+        granted = reveal_labels(truth, dict.fromkeys(shared, split.target_labels), classes, seed)
         task = cls.describe(Task(classes, labelled, replace(truth, labels=granted)), dataset, split)
         return task, answer_key(dataset, task, labelled, truth)
 
@@ -80,7 +81,7 @@ class OneWay(Setting[Split]):
         return task
 
 
-class ClosedSet(OneWay):
+class ClosedSetting(OneWay):
     """Both domains have the same classes."""
 
     name = "closed"
@@ -90,17 +91,17 @@ class ClosedSet(OneWay):
     frozen_scale = 2
 
 
-class PartialSet(OneWay):
+class PartialSetting(OneWay):
     """The target has only some of the source's classes."""
 
     name = "partial"
     aliases = ("pda",)
     source_private, target_private = True, False
-    metrics = ClosedSet.metrics
+    metrics = ClosedSetting.metrics
     frozen_scale = 2
 
 
-class OpenSet(OneWay):
+class OpenSetting(OneWay):
     """The target has the source's classes, and others that are to be rejected as unknown."""
 
     name = "open"
@@ -109,16 +110,16 @@ class OpenSet(OneWay):
     metrics = ("h_score", "os", "os_star", "unk")
 
 
-class Universal(OneWay):
+class UniversalSetting(OneWay):
     """Each domain has classes that the other lacks."""
 
     name = "universal"
     aliases = ("opda", "unida")
     source_private, target_private = True, True
-    metrics = OpenSet.metrics
+    metrics = OpenSetting.metrics
 
 
-class OpenDomain(OneWay):
+class OpenDomainSetting(OneWay):
     """The target's new classes are to be named. Their names and WordNet ids are given."""
 
     name = "open-domain"

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.datasets.catalogue import Card
-from datamodules.datasets.dataset import Dataset
-from datamodules.errors import Inapplicable
-from datamodules.settings.base import Setting, answer_key, generator, grant
-from datamodules.splits import WeakSplit, read_split
-from datamodules.task import ROLES, UNKNOWN, AnswerKey, Task
+from shiftbench.datamodules.datasets.catalogue import Card
+from shiftbench.datamodules.datasets.dataset import Dataset
+from shiftbench.datamodules.errors import Inapplicable
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
+from shiftbench.datamodules.settings.base import Setting, answer_key, generator, reveal_labels
+from shiftbench.datamodules.splits import WeakSplit, read_split
+from shiftbench.datamodules.task import ROLES, UNKNOWN, Task
 
 
-class Weak(Setting[WeakSplit]):
+class WeakSetting(Setting[WeakSplit]):
     """Both domains have a few labels, for partly different classes, and both are scored."""
 
     name = "weak"
@@ -40,7 +41,7 @@ class Weak(Setting[WeakSplit]):
             )
 
     @classmethod
-    def pose(
+    def make_task(
         cls, dataset: Dataset, split: WeakSplit, source: str, target: str, seed: int = 0
     ) -> tuple[Task, AnswerKey]:
         order = generator(seed, "classes").permutation(dataset.card.classes)
@@ -52,7 +53,7 @@ class Weak(Setting[WeakSplit]):
         for i, domain in enumerate((source, target)):
             truth = dataset.side(domain, (*classes, *own[2 + i]), classes)
             quotas = {classes.index(name): split.labels for name in sorted(both + own[i])}
-            labels = grant(truth, quotas | {UNKNOWN: split.unknown_labels}, classes, seed)
+            labels = reveal_labels(truth, quotas | {UNKNOWN: split.unknown_labels}, classes, seed)
             truths.append(truth)
             sides.append(replace(truth, labels=labels))
         task = Task(classes, sides[0], sides[1], scored=ROLES)

@@ -1,1 +1,1 @@
-"""Open-set systems that work on whole feature matrices."""
+"""Methods that fit whole feature matrices, with one file or folder for each paper."""

@@ -10,11 +10,11 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy.special import entr
 from torch import Tensor
 
-from datamodules.task import Ints
-from methods import UNKNOWN, UNLABELLED, Samples
-from methods.core.samples import Floats
-from methods.parts.linear import class_means, distances
-from methods.solvers.centring import Centring
+from shiftbench.datamodules.task import Ints
+from shiftbench.methods.base import UNKNOWN, UNLABELLED, MemoryUse, Samples
+from shiftbench.methods.base.samples import Floats
+from shiftbench.methods.solvers.centring import Centring
+from shiftbench.methods.solvers.linear import class_means, distances
 
 Terms = Callable[[Tensor], dict[str, Tensor]]
 
@@ -33,6 +33,8 @@ class Cda(Centring):
     predicted class has its own entropy threshold; the features are prepared as in `centring`.
     """
 
+    memory_use = MemoryUse(covariances=4, full_kernels=1)
+
     @dataclass(frozen=True)
     class Config(Centring.Config):
         marginal: NonNegativeFloat = 1.0
@@ -50,10 +52,6 @@ class Cda(Centring):
         """Of L-BFGS, in each round."""
 
     config: Config
-
-    @classmethod
-    def numbers(cls, source: int, target: int, width: int) -> int:
-        return super().numbers(source, target, width) + (source + target) ** 2
 
     def align(self, both: Samples, in_target: NDArray[np.bool_]) -> Samples:
         maps = torch.eye(both.features.shape[1], dtype=torch.float64).repeat(2, 1, 1)

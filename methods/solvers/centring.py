@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt
 from sklearn.linear_model import LogisticRegression
 
-from methods import UNKNOWN, Predictions, Samples, Solver
-from methods.core.samples import Floats
-from methods.parts.linear import principal_axes, unit_rows
+from shiftbench.methods.base import UNKNOWN, MemoryUse, Predictions, Samples, Solver
+from shiftbench.methods.base.samples import Floats
+from shiftbench.methods.solvers.linear import principal_axes, unit_rows
 
 
 class Centring(Solver):
@@ -21,6 +21,7 @@ class Centring(Solver):
     designed_for = ("weak",)
     two_way = True
     source_unknowns = True
+    memory_use = MemoryUse(covariances=4)
 
     @dataclass(frozen=True)
     class Config(Solver.Config):
@@ -30,10 +31,6 @@ class Centring(Solver):
         """The logistic regression's C."""
 
     config: Config
-
-    @classmethod
-    def numbers(cls, source: int, target: int, width: int) -> int:
-        return 4 * min(width, source + target) ** 2
 
     def solve(self, source: Samples, target: Samples) -> Predictions:
         centred = [unit_rows(d.features) for d in (source, target)]

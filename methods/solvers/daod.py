@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy import linalg, sparse
 
-from datamodules.task import Ints
-from methods import Predictions, Samples, Solver
-from methods.core.samples import Floats
-from methods.parts.classifiers import fit_svm, open_set_neighbour
-from methods.parts.linear import (
+from shiftbench.datamodules.task import Ints
+from shiftbench.methods.base import MemoryUse, Predictions, Samples, Solver
+from shiftbench.methods.base.samples import Floats
+from shiftbench.methods.solvers.classifiers import fit_svm, open_set_neighbour
+from shiftbench.methods.solvers.linear import (
     TINY,
     distances_from_products,
     mean_difference,
@@ -36,6 +36,7 @@ class Daod(Solver):
     """
 
     designed_for = ("open",)
+    memory_use = MemoryUse(full_kernels=5)
 
     @dataclass(frozen=True)
     class Config(Solver.Config):
@@ -57,10 +58,6 @@ class Daod(Solver):
         rounds: PositiveInt = 10
 
     config: Config
-
-    @classmethod
-    def numbers(cls, source: int, target: int, width: int) -> int:
-        return 5 * (source + target) ** 2
 
     def solve(self, source: Samples, target: Samples) -> Predictions:
         config, unknown = self.config, len(self.task.classes)

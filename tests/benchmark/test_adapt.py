@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from benchmark import InputError, adapt, predict
+from shiftbench.benchmark import InputError, adapt, predict
 from tests.browsing import opened
 
 FORMAT_1 = Path(__file__).with_name("model-format-1.safetensors")

@@ -6,11 +6,11 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from benchmark import InputError
-from benchmark.results.boards import standings
-from benchmark.results.records import Record
-from benchmark.results.render import as_markdown, show
-from benchmark.results.text import file_name, write_csv
+from shiftbench.benchmark import InputError
+from shiftbench.benchmark.report.tables import as_markdown, show
+from shiftbench.benchmark.results.boards import standings
+from shiftbench.benchmark.results.records import Record
+from shiftbench.benchmark.results.text import file_name, write_csv
 from tests.records import FORMAT_1, record
 
 

@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 import pytest
+from shiftbench.benchmark.sweep import receipt
 
-from benchmark.options import Options
-from benchmark.sweep import receipt
+from shiftbench.benchmark.plan.options import Options
 from tests.commands import COMMAND
 from tests.toys import picture
 

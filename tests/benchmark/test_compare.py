@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from benchmark import InputError, RunsFailed, bench, compare
-from benchmark.judging.difference import Difference, t_interval
-from benchmark.results import committed
-from benchmark.results.boards import Figure, standings
-from benchmark.results.runs_folder import RunsFolder
+from shiftbench.benchmark import InputError, RunsFailed, bench, compare
+from shiftbench.benchmark.results import committed
+from shiftbench.benchmark.results.boards import Figure, standings
+from shiftbench.benchmark.results.difference import Difference, t_interval
+from shiftbench.benchmark.results.runs_folder import RunsFolder
 from tests.records import record
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/entropy_min.py:EntropyMin"

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark import InputError, bench, data_commands
-from benchmark.planning import feeds
-from datamodules import rows
-from datamodules.datasets import locating
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.commands import data as data_commands
+from shiftbench.datamodules.datasets import locating
+from shiftbench.datamodules.features import sources as feeds
+from shiftbench.datamodules.loading import storage as rows
 from tests.toys import picture, run_here
 
 BRIEF = {"method": "source-only", "steps": 100, "debug": True}

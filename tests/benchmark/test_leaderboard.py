@@ -8,19 +8,20 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from benchmark import InputError, bench
-from benchmark.cli import app
-from benchmark.leaderboard import manual, rerun
-from benchmark.leaderboard.published import problem_of, published
-from benchmark.leaderboard.sections import sections
-from benchmark.leaderboard.update import documents, update
-from benchmark.results import committed
-from benchmark.results.boards import standings
-from benchmark.results.latex import as_latex
-from benchmark.results.runs_folder import RunsFolder
-from datamodules.datasets.catalogue import cards as datasets
-from methods.core.registry import registered
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.commands.cli import app
+from shiftbench.benchmark.commands.leaderboard import documents, update
+from shiftbench.benchmark.report.latex import as_latex
+from shiftbench.benchmark.report.leaderboard import rerun
+from shiftbench.benchmark.report.leaderboard.published import problem_of, published
+from shiftbench.benchmark.report.leaderboard.sections import sections
+from shiftbench.benchmark.results import committed
+from shiftbench.benchmark.results.boards import standings
+from shiftbench.benchmark.results.runs_folder import RunsFolder
+from shiftbench.datamodules.datasets.catalogue import cards as datasets
+from shiftbench.methods.registry import registered
 from tests.records import FORMAT_1, record
+from tools import manual
 
 NAMES = ["<script>", "a|b_%", "=1+1", "[1]\\input{x}$^~#&--", "猫 é"]
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -10,15 +10,15 @@ import time
 import pandas as pd
 import pytest
 
-from benchmark import InputError, RunsFailed, bench
-from benchmark.results.runs_folder import RunsFolder
+from shiftbench.benchmark import InputError, RunsFailed, bench
+from shiftbench.benchmark.results.runs_folder import RunsFolder
 from tests.commands import descendants, results, start, until
 
 METHODS = """
 import os, signal, time
 from pathlib import Path
 import torch
-from methods.source_only import SourceOnly
+from shiftbench.methods.deep.source_only import SourceOnly
 
 HERE = Path(__file__).parent
 
@@ -161,12 +161,12 @@ def test_the_nursery_forks_with_no_thread_and_without_having_asked_for_cuda():
     """Either would be broken in a worker."""
     program = """
 import os, socket, sys, torch
-from benchmark.sweep import nursery
+from shiftbench.benchmark.sweep import nursery
 torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: os._exit(1)
 socket.recv_fds = lambda *args: os._exit(len(os.listdir("/proc/self/task")) - 1)
 nursery.serve(socket.socketpair()[0].detach())
 """
-    from benchmark.sweep.nursery import ENVIRONMENT
+    from shiftbench.benchmark.sweep.nursery import ENVIRONMENT
 
     assert (
         subprocess.run([sys.executable, "-c", program], env=os.environ | ENVIRONMENT).returncode

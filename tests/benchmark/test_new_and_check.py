@@ -1,11 +1,11 @@
 import re
 
 import pytest
+from shiftbench.benchmark.api import Regressed
 
-from benchmark import InputError
-from benchmark.api import Regressed
-from benchmark.judging.contract import check
-from benchmark.judging.scaffold import new
+from shiftbench.benchmark import InputError
+from shiftbench.benchmark.commands.check import check
+from shiftbench.benchmark.commands.new import new
 
 LOSS = '"source": F.cross_entropy'
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from shiftbench.datamodules.features.opening import open_datasets
 
-from benchmark import bench
-from benchmark.options import Options
-from benchmark.planning.datasets import open_datasets
-from datamodules.datasets.feature_file import FeatureFile
+from shiftbench.benchmark import bench
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.datamodules.datasets.feature_file import FeatureFile
 
 
 @pytest.mark.parametrize(

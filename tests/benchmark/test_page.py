@@ -1,8 +1,8 @@
 """The leaderboards' page, in a browser."""
 
-from benchmark.leaderboard.update import update
-from benchmark.results import committed
-from benchmark.results.boards import standings
+from shiftbench.benchmark.commands.leaderboard import update
+from shiftbench.benchmark.results import committed
+from shiftbench.benchmark.results.boards import standings
 from tests.browsing import opened
 from tests.records import record
 

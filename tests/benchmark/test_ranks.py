@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmark import InputError, bench
-from benchmark.results.records import Record
-from benchmark.sweep.hardware import slots
-from benchmark.sweep.workers import Done, Pool
-from methods import GradientMethod
-from methods.core.registry import registered
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.launch.pool import Done, Pool
+from shiftbench.benchmark.launch.slots import slots
+from shiftbench.benchmark.results.records import Record
+from shiftbench.methods import GradientMethod
+from shiftbench.methods.registry import registered
 from tests.ranked import Masks, SecondRankDies, Train
 
 GRADIENT = {name: m for name, m in registered().items() if issubclass(m, GradientMethod)}

@@ -5,15 +5,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from shiftbench.benchmark.api import Regressed
 
-from benchmark.api import Regressed
-from benchmark.judging.regress import Gate, regress
-from benchmark.options import Options
-from benchmark.results import committed
-from benchmark.results.boards import Figure
-from datamodules.settings import SETTINGS
-from methods import dance
-from methods.parts import entropy
+from shiftbench.benchmark.commands.regress import Gate, regress
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.results import committed
+from shiftbench.benchmark.results.boards import Figure
+from shiftbench.datamodules.settings import SETTINGS
+from shiftbench.methods.deep import dance
+from shiftbench.methods.nn import entropy
 from tests.records import BASE
 
 ROOT = Path(__file__).parents[2]

@@ -7,17 +7,17 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmark import bench
-from benchmark.options import Options
-from benchmark.planning.plan import plan
-from benchmark.running.journal import Journal
-from benchmark.sweep.prepare import missing_shards
-from datamodules.inputs import Inputs
-from methods import GradientMethod
-from methods.core.loop import Loop
-from methods.core.registry import registered
-from methods.source_only import SourceOnly
-from methods.universal.source_free import SourceFree
+from shiftbench.benchmark import bench
+from shiftbench.benchmark.launch.cache_jobs import missing_shards
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
+from shiftbench.benchmark.run.checkpoints import Journal
+from shiftbench.datamodules.loading.inputs import Inputs
+from shiftbench.methods import GradientMethod
+from shiftbench.methods.base.fast_loop import Loop
+from shiftbench.methods.deep.source_free import SourceFree
+from shiftbench.methods.deep.source_only import SourceOnly
+from shiftbench.methods.registry import registered
 
 GRADIENT = [name for name, m in registered().items() if issubclass(m, GradientMethod)]
 OPTIONS = {"pairs": "printed:handwritten", "track": "finetune"}

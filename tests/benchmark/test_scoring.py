@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from benchmark.results.scoring import score
-from datamodules.task import UNKNOWN as U
-from datamodules.task import AnswerKey
-from methods import Predictions
+from shiftbench.datamodules.scoring.metrics import score
+from shiftbench.datamodules.task import UNKNOWN as U
+from shiftbench.datamodules.task import AnswerKey
+from shiftbench.methods import Predictions
 
 
 def marks(truth, labels, rejected, unknown_score=None):

@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from benchmark.results.sheet import picture_sheet
-from datamodules.task import AnswerKey
+from shiftbench.benchmark.report.new_classes import picture_sheet
+from shiftbench.datamodules.task import AnswerKey
 from tests.toys import picture
 
 

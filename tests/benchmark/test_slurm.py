@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from benchmark import InputError, RunsFailed, bench
+from shiftbench.benchmark import InputError, RunsFailed, bench
 from tests.commands import results, start, until
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("slurm")]
@@ -50,7 +50,7 @@ PartitionName=high Nodes=one,two PriorityTier=2
 """
 METHODS = """
 import os, time
-from methods.dance import Dance
+from shiftbench.methods.deep.dance import Dance
 
 class Patient(Dance):
     '''Under Slurm it waits at its 300th step, until it has been requeued twice.'''

@@ -4,10 +4,10 @@ import pytest
 import torch
 from PIL import Image
 
-from benchmark import InputError, bench
-from benchmark.options import Options
-from benchmark.studies import study
-from benchmark.studies.probe import probe
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.studies import study
+from shiftbench.benchmark.studies.probe import probe
 
 
 def run(name, out, **options):

@@ -4,12 +4,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from benchmark import InputError, bench
-from benchmark.leaderboard.update import update
-from benchmark.options import Options
-from benchmark.planning.plan import plan
-from benchmark.running.run import RunJob
-from datamodules.datasets import locating
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.commands.leaderboard import update
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
+from shiftbench.benchmark.run.run import RunJob
+from shiftbench.datamodules.datasets import locating
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "entropy_min.py"
 BRIEF = {"steps": 20, "method": "source-only,dance"}

@@ -6,7 +6,7 @@ import struct
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
-from benchmark import bench
+from shiftbench.benchmark import bench
 
 
 def entries(file):

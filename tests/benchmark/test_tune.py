@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmark import InputError
-from benchmark.judging.tune import agreement, tune
-from benchmark.options import Options
+from shiftbench.benchmark import InputError
+from shiftbench.benchmark.commands.tune import agreement, tune
+from shiftbench.benchmark.plan.options import Options
 
 
 def test_ensv_equals_its_direct_statement():

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from datamodules.datasets.catalogue import cards
-from datamodules.errors import InputError
-from datamodules.task import UNKNOWN
+from shiftbench.datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.task import UNKNOWN
 from tests.toys import plant, pose, read
 
 HOMES = ("art", "clipart", "product", "real_world")

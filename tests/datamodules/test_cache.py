@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from datamodules.cache import Store
-from datamodules.datasets.dataset import Domain
-from datamodules.hashing import digest
+from shiftbench.datamodules.datasets.dataset import Domain
+from shiftbench.datamodules.features.cache import Store
+from shiftbench.datamodules.hashing import digest
 
 
 def domain_of(contents):

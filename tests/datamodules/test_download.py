@@ -10,10 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from benchmark import bench, data_commands
-from datamodules.datasets.catalogue import Archive, DomainCard, cards
-from datamodules.datasets.unpacking import unpack
-from datamodules.errors import InputError
+from shiftbench.benchmark import bench
+from shiftbench.benchmark.commands import data as data_commands
+from shiftbench.datamodules.datasets.catalogue import Archive, DomainCard, cards
+from shiftbench.datamodules.datasets.unpacking import unpack
+from shiftbench.datamodules.errors import InputError
 from tests.toys import picture, read
 
 

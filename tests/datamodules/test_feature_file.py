@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from datamodules.datasets.feature_file import FeatureFile
-from datamodules.errors import InputError
+from shiftbench.datamodules.datasets.feature_file import FeatureFile
+from shiftbench.datamodules.errors import InputError
 
 SOUND = {"features": np.eye(2), "paths": ["a/x/1.jpg", "a/y/2.jpg"], "backbone": "net"}
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from datamodules.datasets import digests
-from datamodules.errors import InputError
-from datamodules.images import View, decode
+from shiftbench.datamodules.datasets import digests
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.images import Preprocessing, decode
 from tests.toys import plant, pose, read
 
 CLASSES = ("back_pack", "café mug", "zebra")
@@ -66,7 +66,9 @@ def test_other_image_modes_give_the_same_labelled_pixels(digits, copy):
 
     def labelled_pixels(dataset):
         _, key = pose(dataset, "open", "handwritten", "printed")
-        pixels = decode([dataset.origin / path for path in key.paths], View(8, 8, (0,), (1,)))
+        pixels = decode(
+            [dataset.origin / path for path in key.paths], Preprocessing(8, 8, (0,), (1,))
+        )
         return sorted(zip(map(bytes, pixels), key.labels.tolist(), strict=True))
 
     assert labelled_pixels(read(copy, "digits")) == labelled_pixels(digits)

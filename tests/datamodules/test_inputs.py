@@ -4,11 +4,11 @@ import torch
 from PIL import Image
 from torchvision.transforms import functional as reference
 
-from datamodules.images import BrokenImages, View, decode
-from datamodules.inputs import Images
+from shiftbench.datamodules.images import BrokenImages, Preprocessing, decode
+from shiftbench.datamodules.loading.inputs import Images
 from tests.toys import picture
 
-VIEW = View(size=12, crop=8, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
+VIEW = Preprocessing(size=12, crop=8, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
 PIXELS = torch.from_numpy(np.random.default_rng(0).integers(256, size=(5, 12, 12, 3), dtype="u1"))
 
 

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.sampling import Sampling, draw_rows
-from datamodules.task import ROLES, UNKNOWN, UNLABELLED
+from shiftbench.datamodules.loading.sampling import Sampling, draw_rows
+from shiftbench.datamodules.task import ROLES, UNKNOWN, UNLABELLED
 from tests.toys import toy_task
 
 

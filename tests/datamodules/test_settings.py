@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 
-from datamodules.datasets.catalogue import cards
-from datamodules.errors import InputError
-from datamodules.settings import SETTINGS, find_setting
-from datamodules.task import UNKNOWN, UNLABELLED
+from shiftbench.datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.settings import SETTINGS, find_setting
+from shiftbench.datamodules.task import UNKNOWN, UNLABELLED
 from tests.toys import pose
 
 DOMAINS = ("amazon", "dslr", "webcam")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from methods import UNLABELLED, Samples
-from methods.solvers.ati import Ati, assignment, centre_map, neighbour_links
-from speed import direct
+from shiftbench.methods import UNLABELLED, Samples
+from shiftbench.methods.solvers.ati.ati import Ati, assignment, centre_map, neighbour_links
 from tests.toys import mean_scores
+from tools.speed import direct
 
 
 @pytest.mark.parametrize(

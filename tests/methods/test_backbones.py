@@ -3,8 +3,8 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from datamodules.errors import InputError
-from methods.parts.backbones import BackboneSpec, load_backbone
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.features.backbones import BackboneSpec, load_backbone
 
 TINY = "test_resnet.r160_in1k"
 

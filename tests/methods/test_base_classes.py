@@ -8,11 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmark.running.fitting import fit_predict
-from datamodules.module import TaskDataModule
-from methods import UNLABELLED, CosineHead, Predictions, Recipe, Solver, entropy, reject_by_entropy
-from methods.parts.linear import class_means, distances
-from methods.source_only import SourceOnly
+from shiftbench.benchmark.run.fitting import fit_predict
+from shiftbench.datamodules.task_module import TaskDataModule
+from shiftbench.methods import (
+    UNLABELLED,
+    CosineHead,
+    Predictions,
+    Recipe,
+    Solver,
+    entropy,
+    reject_by_entropy,
+)
+from shiftbench.methods.deep.source_only import SourceOnly
+from shiftbench.methods.solvers.linear import class_means, distances
 from tests.toys import toy_problem, toy_task
 
 SHORT = Recipe(steps=7, batch_size=5)

@@ -12,13 +12,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmark.running.fitting import fit_predict
-from methods import GradientMethod, Recipe
-from methods.core import loop
-from methods.core.registry import registered
-from methods.parts.encoders import Backbone
-from methods.source_only import SourceOnly
-from tests.toys import toy_problem
+from shiftbench.methods import GradientMethod, SourceOnly
+from shiftbench.methods.base import capture
+from shiftbench.methods.registry import registered
+from tests.toys import fit_predict, toy_data
 
 CAPTURABLE = [m for m in registered().values() if issubclass(m, GradientMethod) and m.capturable]
 NEEDS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -52,7 +49,7 @@ class Tape(TorchDispatchMode):
 @pytest.fixture
 def tape(monkeypatch):
     stream = SimpleNamespace(wait_stream=lambda other: None)
-    monkeypatch.setattr(loop, "can_capture", lambda device: True)
+    monkeypatch.setattr(capture, "can_capture", lambda device: True)
     monkeypatch.setattr(torch.cuda, "Stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
@@ -60,10 +57,13 @@ def tape(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, stream: graph)
 
 
-def train(method_class, track, eager, wrap=lambda encoder: encoder):
-    data, encoder = toy_problem(track)
-    recipe = Recipe(steps=12, batch_size=8)
-    method = method_class(data.task, wrap(encoder), recipe=recipe, eager=eager)
+def train(method_class, track, eager, large=False):
+    data = toy_data(track, resident=True)
+    method = method_class.from_datamodule(
+        data, steps=12, batch_size=8, steps_per_call=5, capture=not eager
+    )
+    if large:  # It then runs in bf16, and is compiled.
+        method.encoder.large = method.encoder.bf16 = True
     predictions = fit_predict(method, data)
     assert method.captured != eager
     state = {name: value.clone() for name, value in method.state_dict().items()}
@@ -103,12 +103,9 @@ def test_the_tape_refuses_a_step_that_reads_a_value(tape):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("method", CAPTURABLE)
 def test_a_cuda_graph_agrees_with_eager_steps(method):
-    def large(encoder):
-        return Backbone(encoder.network, encoder.width, large=True)
-
     for track in ("frozen", "finetune"):
         captured, eager = (train(method, track, eager) for eager in (False, True))
         torch.testing.assert_close(captured, eager, rtol=1e-3, atol=1e-3)
     # Compiled kernels round to bf16 at other places than eager ones.
-    captured, eager = (train(method, "finetune", eager, large) for eager in (False, True))
+    captured, eager = (train(method, "finetune", eager, True) for eager in (False, True))
     torch.testing.assert_close(captured, eager, rtol=0.05, atol=0.05)

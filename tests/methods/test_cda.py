@@ -3,8 +3,8 @@ import pytest
 import torch
 from numpy.linalg import norm
 
-from methods import UNKNOWN, UNLABELLED, Samples
-from methods.solvers.cda import losses, pseudo_labels
+from shiftbench.methods import UNKNOWN, UNLABELLED, Samples
+from shiftbench.methods.solvers.cda import losses, pseudo_labels
 from tests.toys import mean_scores, run_here
 
 # Class 2 is only in the first domain and class 3 only in the second.

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules.datasets import locating
-from methods import GradientMethod
-from methods.core.registry import registered
-from methods.universal.source_free import SourceFree
+from shiftbench.datamodules.datasets import locating
+from shiftbench.methods import GradientMethod
+from shiftbench.methods.deep.source_free import SourceFree
+from shiftbench.methods.registry import registered
 from tests.toys import run_here
 
 CASES = [

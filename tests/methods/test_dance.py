@@ -6,12 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmark.running.fitting import fit_predict
-from methods import Recipe
-from methods.core.recipe import FROZEN
-from methods.dance import Dance, entropy_separation
-from methods.parts import bank
-from methods.source_only import SourceOnly
+from shiftbench.benchmark.run.fitting import fit_predict
+from shiftbench.methods import Recipe
+from shiftbench.methods.catalogue.recipe import FROZEN
+from shiftbench.methods.deep.dance import Dance, entropy_separation
+from shiftbench.methods.deep.source_only import SourceOnly
+from shiftbench.methods.nn import bank
 from tests.toys import toy_problem
 
 

@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 from sklearn.svm import SVC
 
-from methods import UNLABELLED, Samples
-from methods.parts.classifiers import classify
-from methods.parts.encoders import Encoder
-from methods.parts.linear import unit_rows
-from methods.solvers.daod import Daod, estimate_mu, mmd_factor, regression
-from speed import direct
+from shiftbench.methods import UNLABELLED, Samples
+from shiftbench.methods.nn.encoders import Encoder
+from shiftbench.methods.solvers.classifiers import classify
+from shiftbench.methods.solvers.daod import Daod, estimate_mu, mmd_factor, regression
+from shiftbench.methods.solvers.linear import unit_rows
 from tests.toys import blobs, run_here, toy_task
+from tools.speed import direct
 
 
 @pytest.mark.parametrize("mu", [0, 0.3, 1])

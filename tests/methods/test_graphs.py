@@ -6,11 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from datamodules.datasets.catalogue import cards
-from datamodules.errors import InputError
-from methods.graphs import vectors, wordnet
-from methods.graphs.gcn import Gcn
-from methods.graphs.graph import Graph, imagenet_rows
+from shiftbench.datamodules import wordnet
+from shiftbench.datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.errors import InputError
+from shiftbench.methods.deep.uodtn import vectors
+from shiftbench.methods.deep.uodtn.gcn import Gcn
+from shiftbench.methods.deep.uodtn.graph import Graph, imagenet_rows
 
 TIGER, LION, WHALE, SHEEP, CHIHUAHUA = (
     "n02129604",

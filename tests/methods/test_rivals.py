@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from benchmark.running.fitting import fit_predict
-from methods import Batch
-from methods.core.registry import registered
-from methods.partial.san import HalfDropout
-from methods.parts.transport import unbalanced
-from methods.universal import glc
-from methods.universal.source_free import SourceFree
+from shiftbench.benchmark.run.fitting import fit_predict
+from shiftbench.methods import Batch
+from shiftbench.methods.deep import glc
+from shiftbench.methods.deep.san import HalfDropout
+from shiftbench.methods.deep.source_free import SourceFree
+from shiftbench.methods.deep.uniot.transport import unbalanced
+from shiftbench.methods.registry import registered
 from tests.toys import toy_problem
 
 B, K, STEP = 5, 6, 1600

@@ -8,13 +8,13 @@ from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
 from examples.surf_features import convert
-from methods import UNKNOWN, Samples
-from methods.parts.classifiers import classify, open_set_neighbour, platt
-from methods.parts.linear import principal_axes, standardise, unit_rows
-from methods.shallow.coral import Coral
-from methods.shallow.gfk import kernel_root
-from methods.shallow.sa import Sa
-from methods.shallow.tca import Tca, transfer_components
+from shiftbench.methods import UNKNOWN, Samples
+from shiftbench.methods.solvers.classifiers import classify, open_set_neighbour, platt
+from shiftbench.methods.solvers.coral import Coral
+from shiftbench.methods.solvers.gfk import kernel_root
+from shiftbench.methods.solvers.linear import principal_axes, standardise, unit_rows
+from shiftbench.methods.solvers.sa import Sa
+from shiftbench.methods.solvers.tca import Tca, transfer_components
 from tests.toys import blobs, mean_scores
 
 SIZES = [8, 60]

@@ -5,12 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from methods import UNKNOWN, UNLABELLED, Samples
-from methods.parts.encoders import Encoder
-from methods.shift import neighbours
-from methods.shift.neighbours import Graph
-from methods.shift.shift import DAMPING, PULL, Shift, pulled
-from methods.shift.space import Space
+from shiftbench.methods import UNKNOWN, UNLABELLED, Samples
+from shiftbench.methods.nn.encoders import Encoder
+from shiftbench.methods.solvers.shift import neighbours
+from shiftbench.methods.solvers.shift.neighbours import Graph
+from shiftbench.methods.solvers.shift.shift import DAMPING, PULL, Shift, pulled
+from shiftbench.methods.solvers.shift.space import Space
 from tests.toys import mean_scores, toy_task
 
 

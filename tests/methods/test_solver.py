@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from benchmark import InputError
-from benchmark.planning import plan
-from methods.core.registry import registered
-from methods.core.solver import Solver
-from methods.shallow.lsvm import Lsvm
+from shiftbench.benchmark import InputError
+from shiftbench.benchmark.plan import plan
+from shiftbench.methods.base.solver import Solver
+from shiftbench.methods.registry import registered
+from shiftbench.methods.solvers.lsvm import Lsvm
 from tests.toys import run_here
 
 SOLVERS = [name for name, method in registered().items() if issubclass(method, Solver)]

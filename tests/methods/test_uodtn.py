@@ -10,18 +10,23 @@ from safetensors.torch import save_file
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from benchmark import InputError, bench
-from benchmark.running.fitting import fit_predict
-from datamodules.datasets.catalogue import cards
-from datamodules.datasets.folders import walk
-from datamodules.module import Batch, TaskDataModule
-from methods.graphs.graph import imagenet_rows
-from methods.open_domain.bgcn import PmdBgcn
-from methods.open_domain.paired import matching_discrepancy
-from methods.open_domain.uodtn import Uodtn, adversarial_discrepancy, limited_balance
-from methods.open_domain.zgcn import Zgcn, as_rows
-from methods.parts.encoders import Encoder
-from methods.parts.matching import l1_distances, match
+from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.run.fitting import fit_predict
+from shiftbench.datamodules.datasets.catalogue import cards
+from shiftbench.datamodules.datasets.folders import walk
+from shiftbench.datamodules.task_module import Batch, TaskDataModule
+from shiftbench.methods.deep.uodtn.baselines import PmdBgcn
+from shiftbench.methods.deep.uodtn.graph import imagenet_rows
+from shiftbench.methods.deep.uodtn.matching import l1_distances, match
+from shiftbench.methods.deep.uodtn.paired import matching_discrepancy
+from shiftbench.methods.deep.uodtn.uodtn import (
+    Uodtn,
+    Zgcn,
+    adversarial_discrepancy,
+    as_rows,
+    limited_balance,
+)
+from shiftbench.methods.nn.encoders import Encoder
 from tests.toys import picture, run_here, toy_problem
 
 TINY = "test_resnet.r160_in1k"

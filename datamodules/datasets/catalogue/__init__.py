@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from datamodules.names import spelling
-from datamodules.splits import Split, WeakSplit
+from shiftbench.datamodules.names import spelling
+from shiftbench.datamodules.splits import Split, WeakSplit
 
 INCOMPLETE = "-incomplete"
 """Ends the name of a copy whose image counts are not the official ones."""

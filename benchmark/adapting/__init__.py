@@ -1,1 +1,0 @@
-"""`adapt` and `predict`: label a folder of your own images."""

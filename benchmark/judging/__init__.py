@@ -1,1 +1,0 @@
-"""What is done with a new method: `new`, `check`, `compare`, `tune` and `regress`."""

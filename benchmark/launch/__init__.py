@@ -1,0 +1,1 @@
+"""Many runs, in worker processes on this machine or as Slurm jobs."""

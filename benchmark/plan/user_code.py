@@ -1,0 +1,218 @@
+"""Import a user's method apart from all others, and note every file that it really reads."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, ClassVar, Self
+
+from shiftbench.benchmark.plan.fingerprint import Suite, parse
+from shiftbench.benchmark.plan.libraries import is_installed, is_users_file, take_users_modules
+from shiftbench.datamodules.errors import InputError
+from shiftbench.datamodules.hashing import checksum, fingerprint
+from shiftbench.sources import read_sources
+
+MISSING = "missing"
+"""The digest of a file that a run looked for and did not find."""
+
+
+class UserCode:
+    """A user's file, with its own copy of each module of the user's that it imports.
+
+    So two methods may have helpers of one name, and a helper that was edited is imported anew,
+    whatever this process has imported for other purposes.
+    """
+
+    _loaded: ClassVar[dict[Path, "UserCode"]] = {}
+    _active: ClassVar["UserCode | None"] = None
+
+    def __init__(self, file: Path, planned: Mapping[str, bytes]) -> None:
+        self.file = file
+        self.sources: dict[str, bytes] = {}
+        """The Python files that importing it executed, by their paths."""
+        self._planned = planned
+        self._modules: dict[str, ModuleType] = {}
+        self._added_to_path: list[str] = []
+        self._python_files: set[str] = set()
+        self._digests: dict[str, str] = {}
+        self._written: set[str] = set()
+        self._is_importing = True
+        self._is_reading = False
+        with self.activated():
+            self.module = self._import()
+        self._is_importing = False
+
+    @classmethod
+    def load(cls, file: Path, planned: Mapping[str, bytes] | None = None) -> "UserCode":
+        """Import a file, unless this process has done so and nothing that it read has changed.
+
+        Args:
+            file: The absolute path of the method's file.
+            planned: The `sources` when the run was planned, which stand in for the files.
+        """
+        known = cls._loaded.get(file)
+        if known is None or not known._is_current(planned or {}):
+            cls._loaded[file] = cls(file, planned or {})
+        return cls._loaded[file]
+
+    @property
+    def files(self) -> dict[str, str]:
+        """A digest of each other file that it has imported or opened, by its relative path."""
+        paths = sorted(self._digests.keys() - self._written)
+        return {os.path.relpath(path, self.file.parent): self._digests[path] for path in paths}
+
+    @contextmanager
+    def activated(self) -> Iterator[Self]:
+        """Within the block, imports find this file's own modules, and what it reads is noted."""
+        if UserCode._active is self:
+            yield self
+            return
+        _watch_files()
+        outer, outer_path, outer_modules = UserCode._active, sys.path[:], take_users_modules()
+        sys.modules.update(self._modules)
+        usual_path = self._import_path()
+        sys.path[:] = [*self._added_to_path, *usual_path]
+        sys.meta_path.insert(0, self)
+        importlib.invalidate_caches()
+        UserCode._active = self
+        try:
+            yield self
+        finally:
+            UserCode._active = outer
+            sys.meta_path.remove(self)
+            self._added_to_path = [entry for entry in sys.path if entry not in usual_path]
+            self._modules = take_users_modules()
+            sys.modules.update(outer_modules)
+            sys.path[:] = outer_path
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Find a module as Python would, and have a user's own read through `read_source`."""
+        finders = (finder for finder in sys.meta_path if not isinstance(finder, UserCode))
+        specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:  # noqa: SIM102
+            if not is_installed(spec.origin):
+                spec.loader = _Loader(name, spec.origin, self)
+        return spec
+
+    def read_source(self, path: str) -> bytes:
+        """Return the source that is to be executed for a file, and note it."""
+        self._python_files.add(path)
+        with self._reading():
+            source = self._planned[path] if path in self._planned else Path(path).read_bytes()
+            if self._is_importing and (path in self._planned or not self._planned):
+                self.sources[path] = source
+            else:
+                self._digests[path] = _code_digest(source)
+        return source
+
+    def note_opening(self, path: str, flags: int) -> None:
+        """Note a file, if the user's code is opening it. One that it writes is not an input."""
+        if self._is_reading or path in self._python_files or not is_users_file(path):
+            return
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        if not any(frame.f_code.co_filename in self._python_files for frame in frames):
+            return
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self._written.add(path)
+        elif path not in self._digests and (Path(path).is_file() or not Path(path).exists()):
+            with self._reading():
+                self._digests[path] = file_digest(Path(path))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        self._is_reading = True
+        try:
+            yield
+        finally:
+            self._is_reading = False
+
+    def _import_path(self) -> list[str]:
+        """Its neighbours never hide a library, but they do hide those of the calling script."""
+        chosen = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        first = [entry for entry in sys.path if entry and (entry in chosen or is_installed(entry))]
+        return [*first, str(self.file.parent), *(e for e in sys.path if e not in first)]
+
+    def _import(self) -> ModuleType:
+        name = f"user_method_{fingerprint(str(self.file))}"
+        loader = _Loader(name, str(self.file), self)
+        spec = spec_from_file_location(name, self.file, loader=loader)
+        assert spec is not None
+        module = sys.modules[name] = module_from_spec(spec)
+        try:
+            loader.exec_module(module)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {f.lineno}" for f in frames if f.filename == str(self.file)]
+            where = f"{self.file}{''.join(lines[-1:])}"
+            raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+        return module
+
+    def _is_current(self, planned: Mapping[str, bytes]) -> bool:
+        with suppress(OSError):
+            sources = planned or {path: Path(path).read_bytes() for path in self.sources}
+            return sources == self.sources and are_unchanged(self.files, self.file.parent)
+        return False
+
+
+class _Loader(SourceFileLoader):
+    """It uses no bytecode, which Python would trust after a quick edit of the same length."""
+
+    def __init__(self, name: str, path: str, code: UserCode) -> None:
+        super().__init__(name, os.path.abspath(path))  # noqa: PTH100
+        self.code = code
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        return self.source_to_code(self.code.read_source(self.path), self.path)
+
+
+def are_unchanged(files: Mapping[str, str], folder: Path) -> bool:
+    """Return whether the files that `UserCode.files` named for this folder are as they were."""
+    return all(file_digest(folder / path) == digest for path, digest in files.items())
+
+
+def file_digest(file: Path) -> str:
+    """Return a name for a file's content, or for its code if it is Python."""
+    try:
+        if file.suffix == ".py":
+            return _code_digest(file.read_bytes())
+        status = file.stat()
+        if status.st_size < 2**20:
+            return checksum(file)
+        return _large_checksum(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return MISSING
+
+
+@lru_cache
+def _large_checksum(file: Path, *stamp: int) -> str:
+    return checksum(file)
+
+
+def _code_digest(source: bytes) -> str:
+    parsed = parse(source)
+    ours = [name for name in parsed["imports"] if name.startswith("shiftbench")]
+    if not ours:
+        return parsed["digest"]
+    return fingerprint(parsed["digest"], Suite(read_sources()).fingerprint(ours))
+
+
+@cache
+def _watch_files() -> None:
+    """Add the audit hook once, as Python has no way to remove one."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and UserCode._active and not isinstance(arguments[0], int):
+            path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
+            UserCode._active.note_opening(path, arguments[2])
+
+    sys.addaudithook(hook)

@@ -1,1 +1,0 @@
-"""From options to a list of runs."""

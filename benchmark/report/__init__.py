@@ -1,0 +1,1 @@
+"""Boards and results for the terminal, and as Markdown, LaTeX, HTML and figures."""

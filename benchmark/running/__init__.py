@@ -1,1 +1,0 @@
-"""One run, as a worker does it."""

@@ -1,0 +1,14 @@
+from .errors import InputError as InputError
+from .loading.batch import Batch as Batch
+from .scoring.h_score import HScore as HScore
+from .scoring.predictions import Predictions as Predictions
+from .setting_modules import ClosedSet as ClosedSet
+from .setting_modules import OpenDomain as OpenDomain
+from .setting_modules import OpenSet as OpenSet
+from .setting_modules import PartialSet as PartialSet
+from .setting_modules import Universal as Universal
+from .setting_modules import Weak as Weak
+from .task import UNKNOWN as UNKNOWN
+from .task import UNLABELLED as UNLABELLED
+from .task import Task as Task
+from .task_module import TaskDataModule as TaskDataModule

@@ -1,0 +1,1 @@
+"""Sampling, augmentation and the DataLoaders that serve a task."""

@@ -1,0 +1,1 @@
+"""Predictions, the answer key, and the metrics that compare the two."""

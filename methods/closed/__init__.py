@@ -1,1 +1,0 @@
-"""Deep methods for domains with the same classes."""

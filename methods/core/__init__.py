@@ -1,1 +1,0 @@
-"""What every method shares: the contract, the training loop and the registry."""

@@ -1,0 +1,1 @@
+"""UniOT and its optimal transport."""

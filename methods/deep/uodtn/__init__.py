@@ -1,0 +1,1 @@
+"""UODTN, its baselines, and the class graphs that they use."""

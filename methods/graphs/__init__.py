@@ -1,1 +1,0 @@
-"""Graphs of classes, the vectors of their nodes, and networks on them."""

@@ -1,0 +1,1 @@
+"""Encoders, heads, necks, memory banks and losses that several methods use."""

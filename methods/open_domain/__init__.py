@@ -1,1 +1,0 @@
-"""Methods that name the classes which the source never saw."""

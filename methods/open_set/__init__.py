@@ -1,1 +1,0 @@
-"""Deep methods with an output for unknown images."""

@@ -1,1 +1,0 @@
-"""Deep methods for a target that has only some of the classes of the source."""

@@ -1,1 +1,0 @@
-"""Classic baselines: a linear map of the features, and then a classifier."""

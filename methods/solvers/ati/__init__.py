@@ -1,0 +1,1 @@
+"""ATI and its assignment problem."""

@@ -1,1 +1,0 @@
-"""Deep methods for domains that may each have classes of their own."""

@@ -1,0 +1,11 @@
+from . import benchmark as benchmark
+from . import datamodules as datamodules
+from . import methods as methods
+from .benchmark import InputError as InputError
+from .benchmark import RunsFailed as RunsFailed
+from .benchmark import adapt as adapt
+from .benchmark import bench as bench
+from .benchmark import compare as compare
+from .benchmark import predict as predict
+from .datamodules import UNKNOWN as UNKNOWN
+from .datamodules import HScore as HScore
