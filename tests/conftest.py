@@ -6,6 +6,7 @@ import pooch
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from shiftbench.datamodules.datasets.digits import digits_folder
 from tests.toys import read
@@ -20,7 +21,7 @@ REAL_DATA = os.environ.get("SHIFTBENCH_DATA")
 def private_folders(tmp_path_factory):
     """No test touches the user's cache or finds the user's data by accident."""
     torch.set_num_threads(1)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1, "blas"):
         patch.setenv("SHIFTBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SHIFTBENCH_DATA", str(tmp_path_factory.mktemp("no-data")))
         patch.setenv("WANDB_ERROR_REPORTING", "false")

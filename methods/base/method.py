@@ -316,8 +316,7 @@ class Method(LightningModule, ABC):
         }
         if clashing := {name: options.pop(name) for name in taken & options.keys()}:
             options["options"] = clashing
-        self._set_hparams(arguments | options)
-        self._hparams_initial = dict(self.hparams)
+        self.save_hyperparameters(arguments | options)
 
     def _reseed(self) -> None:
         """Set the generators as construction left them, whatever has drawn from them since."""

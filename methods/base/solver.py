@@ -11,7 +11,8 @@ import torch
 from pydantic import PositiveInt
 from pytorch_lightning import Callback
 from pytorch_lightning.trainer.states import TrainerFn
-from torch import Tensor
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from shiftbench.datamodules.errors import InputError
@@ -78,13 +79,15 @@ class Solver(Method):
         if self.global_step > 0 and self.solution:  # A checkpoint has done the work.
             return
         parts = []
-        with torch.autocast(self.device.type, enabled=False):
+        # NumPy gets as many threads as torch has, as their number decides how sums are rounded.
+        blas = threadpool_limits(torch.get_num_threads(), "blas")
+        with blas, torch.autocast(self.device.type, enabled=False):
             for data in [self.data] if self.two_way else self.data.directions():
                 self._reseed()
                 with self._using(data):
                     parts += self._solve_task()
         self.solution = Predictions.join(parts).columns()
-        self.solved_task = self._task_fingerprint()
+        self.solved_task.fill_(self._task_fingerprint())
         count_optimizer_step(self)
 
     # What the base class calls
@@ -92,7 +95,7 @@ class Solver(Method):
     def _initialise(self, options: Mapping[str, Any]) -> None:
         self.automatic_optimization = False
         self.solution = []
-        self.solved_task = ""
+        self.solved_task = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def _predict_task(self) -> Predictions:
         if not self.solution:
@@ -130,13 +133,13 @@ class Solver(Method):
             for role in self.task.scored
         ]
 
-    def _task_fingerprint(self) -> str:
-        """Return a name for the task and for the features of each domain's first image."""
+    def _task_fingerprint(self) -> int:
+        """Return a number that names the task, and the features of each domain's first image."""
         arrays = []
         for role in ROLES:
             first = self.data.inputs[role].read(np.zeros(1, np.int64)).cpu().numpy()
             arrays += [self.task[role].images, self.task[role].labels, first]
-        return fingerprint(*(array.tobytes() for array in arrays))
+        return int(fingerprint(*(array.tobytes() for array in arrays)), 16) // 2
 
     def _is_transductive(self) -> InputError:
         return InputError(
