@@ -46,6 +46,7 @@ class FastLoop:
         self.after_step = after_step
         self.optimizer = method.trainer.optimizers[0]
         self.scheduler: LRScheduler = method.trainer.lr_scheduler_configs[0].scheduler
+        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         self.backward = method.manual_backward if world_size() > 1 else Tensor.backward
         self.source = first.source[0].to(data.device, copy=True)
         self.target = first.target[0].to(data.device, copy=True)
@@ -66,16 +67,26 @@ class FastLoop:
             self.source.copy_(batches.source[number])
             self.target.copy_(batches.target[number])
             self.count.fill_(step)
+            self._set_learning_rates(self.schedule.lr_factor(step))
             losses = self.step()
             count_optimizer_step(self.schedule.method)
-            self.scheduler.step()
+        self.scheduler.step()  # It goes by the step, and so catches up.
         return losses
+
+    def _set_learning_rates(self, factor: float) -> None:
+        """Do what the scheduler would, which takes a twentieth of a step on frozen features."""
+        for group in self.optimizer.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(group["initial_lr"] * factor)
+            else:
+                group["lr"] = group["initial_lr"] * factor
 
     def _step(self) -> Losses:
         batch = self.data.gather_batch(self.source, self.target, self.count)
         if self.data.device != self.count.device:
             batch = batch.map(lambda tensor: tensor.to(self.count.device))
-        self.optimizer.zero_grad()
+        for parameter in self.parameters:  # `zero_grad` takes as long as the scheduler.
+            parameter.grad = None
         losses = self.compute_losses(batch)
         self.backward(reduce(torch.add, losses.values()))
         self.optimizer.step()

@@ -37,9 +37,10 @@ class Schedule:
         """The optimiser steps that have been taken in the present stage."""
         return self.method.global_step - self.starts[self.index]
 
-    def lr_factor(self) -> float:
+    def lr_factor(self, step: int) -> float:
+        """Return the factor of the learning rates at a step of the stage, or at the nearest one."""
         recipe = self.stage.recipe
-        return recipe.factor(min(max(self.step, 0), recipe.steps - 1))
+        return recipe.factor(min(max(step, 0), recipe.steps - 1))
 
     def advance(self) -> bool:
         """Go on to the next stage if this one is over, and return whether that happened."""

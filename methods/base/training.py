@@ -132,7 +132,7 @@ class StagedTraining(Method):
         self._fast_loop = None
         # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
         optimizer = schedule.stage.optimizer(fused=not self.trainer.gradient_clip_val)
-        scheduler = LambdaLR(optimizer, lambda _: schedule.lr_factor())
+        scheduler = LambdaLR(optimizer, lambda _: schedule.lr_factor(schedule.step))
         return {
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
