@@ -27,7 +27,7 @@ class Throughput(Callback):
             self._first = step, now
         else:
             self.ms_per_step = round(1000 * (now - self._first[1]) / (step - self._first[0]), 3)
-        total = method.schedule.total_steps if isinstance(method, GradientMethod) else 1
+        total = method.stage_schedule.total_steps if isinstance(method, GradientMethod) else 1
         self.report((self.finished_fits + step / total) / self.fits)
 
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:

@@ -6,7 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, make_dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -16,7 +16,7 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
 
-from shiftbench.datamodules.errors import InputError, choose
+from shiftbench.datamodules.errors import InputError
 from shiftbench.datamodules.features.backbone_spec import BackboneSpec
 from shiftbench.datamodules.features.backbones import ModuleSpec
 from shiftbench.datamodules.loading.batch import Batch
@@ -26,7 +26,9 @@ from shiftbench.datamodules.scoring.predictions import Predictions
 from shiftbench.datamodules.task import Role, Task, Track
 from shiftbench.datamodules.task_module import TaskDataModule
 from shiftbench.methods.base import construction
-from shiftbench.methods.base.attributes import get_attributes, set_attributes
+from shiftbench.methods.base.attributes import get_attributes, get_scalars, set_attributes
+from shiftbench.methods.base.data_checks import check_classes, check_sizes
+from shiftbench.methods.base.presets import make_preset
 from shiftbench.methods.base.random_state import (
     get_random_state,
     isolated_generators,
@@ -132,11 +134,12 @@ class Method(LightningModule, ABC):
         self._first_random_state = None
         if seed is None:
             self._initialise(values)
-            return
-        with isolated_generators():
-            seed_generators(seed)
-            self._initialise(values)
-            self._first_random_state = get_random_state()
+        else:
+            with isolated_generators():
+                seed_generators(seed)
+                self._initialise(values)
+                self._first_random_state = get_random_state()
+        self._constants = get_scalars(self)
 
     @classmethod
     def from_datamodule(cls, data: TaskDataModule, /, **options: Any) -> Self:
@@ -165,8 +168,9 @@ class Method(LightningModule, ABC):
         }
         if data.batch_size and cls._recipes():
             options["batch_size"] = data.batch_size
-        own = {name: options.pop(name) for name in field_types(cls.Config) if name in options}
-        options["options"] = own | options.get("options", {})
+        if "options" not in options:  # A name that the Config shares with an argument is its own.
+            of_config = field_types(cls.Config).keys() & options.keys()
+            options["options"] = {name: options.pop(name) for name in of_config}
         method = cls(**arguments | options)
         method._data = data.task_data
         return method
@@ -177,17 +181,8 @@ class Method(LightningModule, ABC):
 
         Assign it to the name in CamelCase. `designed_for` may be given too.
         """
-        members = {"designed_for": defaults.pop("designed_for", cls.designed_for)}
-        types = field_types(cls.Config)
-        fields = [
-            (option, choose(f"option of {cls.name} called", option, types), field(default=value))
-            for option, value in defaults.items()
-        ]
-        class_name, module = name.title().replace("-", ""), sys._getframe(1).f_globals["__name__"]
-        config = make_dataclass("Config", fields, bases=(cls.Config,), frozen=True)
-        config.__module__, config.__qualname__ = module, f"{class_name}.Config"
-        members |= {"name": name, "Config": config, "__doc__": doc, "__module__": module}
-        return cast(type[Self], type(class_name, (cls,), members))
+        module = sys._getframe(1).f_globals["__name__"]
+        return cast(type[Self], make_preset(cls, name, doc, module, defaults))
 
     @classmethod
     def spec(cls) -> MethodSpec:
@@ -236,7 +231,8 @@ class Method(LightningModule, ABC):
         datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(datamodule, TaskDataModule):
             data = datamodule.task_data
-            self._check_fits(data, datamodule.in_features, datamodule.track)
+            check_classes(self.name, self.task, data.task)
+            check_sizes(self.name, self.task, self.track, self.encoder.width, datamodule)
             self.task, self._data = data.task, data
         if self.trainer.global_step == 0:
             self._reseed()
@@ -267,9 +263,10 @@ class Method(LightningModule, ABC):
         """Add all that the constructor needs, and the attributes that are not in `state_dict`."""
         task = construction.task_to_state(self.task)
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] |= {"task": task, "pretrained": False}
-        checkpoint["attributes"] = get_attributes(self)
+        checkpoint["attributes"] = get_attributes(self, unless=self._constants)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        set_attributes(self, self._constants)
         set_attributes(self, checkpoint["attributes"])
 
     # What the two kinds of method define
@@ -324,32 +321,8 @@ class Method(LightningModule, ABC):
             torch.manual_seed(self.hparams["seed"])  # This seeds the GPUs too.
             set_random_state(self._first_random_state)
 
-    def _check_fits(self, data: TaskData, in_features: int, track: Track) -> None:
-        self._check_classes(data.task)
-        if (self.track, self.encoder.width) != (track, in_features) and "frozen" in (
-            track,
-            self.track,
-        ):
-            raise InputError(
-                f"{self.name} was built for the {self.track} track and {self.encoder.width} "
-                f"features, and the data is for the {track} track and {in_features}."
-            )
-        if len(self.task.target) not in (0, len(data.task.target)):
-            raise InputError(
-                f"{self.name} was built for {len(self.task.target)} target images, and the data "
-                f"has {len(data.task.target)}. Build it with `from_datamodule` on this data."
-            )
-
-    def _check_classes(self, task: Task) -> None:
-        numbered = tuple(str(label) for label in range(len(task.classes)))
-        if self.task.classes not in (task.classes, numbered):
-            raise InputError(
-                f"{self.name} was built for other classes than those of this data. Build it with "
-                "`from_datamodule` on this data."
-            )
-
     def _predict_all(self, data: TaskData) -> Predictions:
-        self._check_classes(data.task)
+        check_classes(self.name, self.task, data.task)
         with self._using(data), evaluating(self), torch.autocast(self.device.type, enabled=False):
             predictions = self._predict_task()
         if data.task.new_classes:  # Every class has a name, so there is nothing to reject.

@@ -80,7 +80,7 @@ class StagedTraining(Method):
         """Do work outside autograd, after each optimiser step. It gets the step's last batch."""
 
     @property
-    def schedule(self) -> Schedule:
+    def stage_schedule(self) -> Schedule:
         """The stages as the budget left them, and the present one. It exists during a fit."""
         if self._schedule is None:
             raise RuntimeError(f"{self.name} has a schedule only while a Trainer is fitting it.")
@@ -94,7 +94,7 @@ class StagedTraining(Method):
     def batch_plan(self) -> BatchPlan:
         """Return how each stage's batches are to be drawn. Our DataModules ask for it."""
         self._has_own_batches = True
-        stages = [(stage.recipe, stage) for stage in self.schedule.stages]
+        stages = [(stage.recipe, stage) for stage in self.stage_schedule.stages]
         return BatchPlan(stages, None if self.automatic_optimization else self._steps_per_call)
 
     @abstractmethod
@@ -121,11 +121,13 @@ class StagedTraining(Method):
             self.encoder.synchronise_batch_norm()
         self.to(device)
         self._schedule = Schedule(self, self._budgeted_stages())
-        self.schedule.train_only(self.schedule.stages)  # DDP then waits for no other parameter.
+        self.stage_schedule.train_only(
+            self.stage_schedule.stages
+        )  # DDP then waits for no other parameter.
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         """Return the optimiser and the scheduler of the present stage."""
-        schedule = self.schedule
+        schedule = self.stage_schedule
         trainer_checks.check_for_stages(self.trainer, self.name, schedule.stages)
         schedule.train_only([schedule.stage])
         self._stateful = [part for part in self.modules() if isinstance(part, Stateful)]
@@ -139,20 +141,20 @@ class StagedTraining(Method):
         }
 
     def on_train_start(self) -> None:
-        draws_pairs = any(stage.pairs is not None for stage in self.schedule.stages)
+        draws_pairs = any(stage.pairs is not None for stage in self.stage_schedule.stages)
         if not self._has_own_batches and (draws_pairs or self.requirements.whole_domains):
             raise self._needs_our_data()
         if not self._has_own_batches and not self.automatic_optimization:
             raise InputError("`steps_per_call` and `capture` need one of shiftbench's DataModules.")
         if self._saved_random_state is not None:
             set_random_state(self._saved_random_state, self.device)
-        if self.global_step >= self.schedule.total_steps:
+        if self.global_step >= self.stage_schedule.total_steps:
             self.trainer.should_stop = True
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        if self.schedule.advance():
+        if self.stage_schedule.advance():
             self.trainer.strategy.setup_optimizers(self.trainer)
-        self.schedule.refresh(self.schedule.step)
+        self.stage_schedule.refresh(self.stage_schedule.step)
 
     def training_step(self, batch: Batch | MultiStepBatch, batch_idx: int = 0) -> dict[str, Any]:
         """Return the `loss`, its terms as `losses`, and the `stage` and `step` that are reached."""
@@ -162,7 +164,7 @@ class StagedTraining(Method):
         else:
             self._batch = self._complete(batch)
             losses = self._compute_losses(self._batch)
-            step = self.schedule.step
+            step = self.stage_schedule.step
         loss = reduce(torch.add, losses.values())
         if not loss.isfinite():
             name = next((name for name, term in losses.items() if not term.isfinite()), "sum")
@@ -172,16 +174,16 @@ class StagedTraining(Method):
         self.log_dict({f"loss/{name}": term for name, term in terms.items()}, batch_size=1)
         if isinstance(batch, MultiStepBatch):
             self._end_steps(step)
-        return {"loss": loss, "losses": terms, "stage": self.schedule.index, "step": step + 1}
+        return {"loss": loss, "losses": terms, "stage": self.stage_schedule.index, "step": step + 1}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         """Step, and update banks and prototypes before any callback can save or average them."""
         super().optimizer_step(*args, **kwargs)
         self._after_step(self._batch)
-        self._end_steps(self.schedule.step)
+        self._end_steps(self.stage_schedule.step)
 
     def on_train_end(self) -> None:
-        schedule = self.schedule
+        schedule = self.stage_schedule
         if len(schedule.stages) > 1 and self.global_step < schedule.total_steps:
             rank_zero_warn(
                 f"{self.name} was stopped in stage {schedule.index + 1} of {len(schedule.stages)}, "
@@ -209,7 +211,7 @@ class StagedTraining(Method):
     def _compute_losses(self, batch: Batch) -> Losses:
         with torch.no_grad():
             self.before_step(batch)
-        return self.schedule.stage.losses(batch)
+        return self.stage_schedule.stage.losses(batch)
 
     def _after_step(self, batch: Batch) -> None:
         with torch.no_grad():
@@ -219,7 +221,7 @@ class StagedTraining(Method):
 
     def _end_steps(self, last: int) -> None:
         average_statistics(self.encoder)
-        self.schedule.finish(last)
+        self.stage_schedule.finish(last)
 
     def _complete(self, batch: object) -> Batch:
         """Return the batch with its step, and a user's own with what ours would have."""
@@ -232,15 +234,19 @@ class StagedTraining(Method):
             batch = batch.map(all_gather_rows)  # Every rank needs the whole batch.
             if not len(batch.target_labels):
                 batch.target_labels = batch.source_labels.new_full((len(batch.target),), UNLABELLED)
-            for role in set(ROLES) - set(self.schedule.stage.domains):
+            for role in set(ROLES) - set(self.stage_schedule.stage.domains):
                 for name in (role, f"{role}_labels", f"{role}_rows"):
                     setattr(batch, name, getattr(batch, name)[:0])
-        return replace(batch, step=torch.full((), float(self.schedule.step), device=self.device))
+        return replace(
+            batch, step=torch.full((), float(self.stage_schedule.step), device=self.device)
+        )
 
     def _loop_for(self, first: MultiStepBatch) -> FastLoop:
         if self._fast_loop is not None:
             return self._fast_loop
-        loop = FastLoop(self.schedule, self.data, first, self._compute_losses, self._after_step)
+        loop = FastLoop(
+            self.stage_schedule, self.data, first, self._compute_losses, self._after_step
+        )
         possible = self.capturable and world_size() == 1 and cuda_graphs.can_capture(self.device)
         self.captured = self._capture and possible
         if self.captured:

@@ -80,7 +80,7 @@ class Sta(AdversarialMethod):
 
     def in_second_phase(self, batch: Batch, first: int, second: int) -> Tensor:
         """Return whether a step is past its stage's first phase, given the paper's two lengths."""
-        return batch.step * (first + second) >= first * self.schedule.stage.recipe.steps
+        return batch.step * (first + second) >= first * self.stage_schedule.stage.recipe.steps
 
     def familiarity(self, features: Tensor) -> Tensor:
         """[B, K] The logit of each class against the rest."""

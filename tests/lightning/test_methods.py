@@ -349,6 +349,8 @@ def test_an_option_may_have_the_name_of_an_argument(tmp_path):
     loaded = Named.load_from_checkpoint(saving.best_model_path)
     assert loaded.config == method.config == Named.Config(weights=0.5)
     assert loaded.seed == 2
+    apart = Named.from_datamodule(toy_data(), seed=3, options={"weights": 0.5})
+    assert (apart.seed, apart.config) == (3, method.config)
 
 
 def test_a_method_is_not_told_the_setting():

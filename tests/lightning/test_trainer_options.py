@@ -273,3 +273,10 @@ def test_ddp_on_two_cpu_processes(data, tmp_path, request, monkeypatch):
     assert "ddp_find_unused_parameters_true" in first["sta"]
     assert "several devices" in first["lsvm"]
     assert first["staged"] == 8
+
+
+def test_an_option_can_be_changed_as_a_checkpoint_is_loaded(data, tmp_path):
+    model = fitted(Dance, data, saving := ModelCheckpoint(tmp_path)).eval()
+    warmer = Dance.load_from_checkpoint(saving.best_model_path, temperature=0.1).eval()
+    x = next(iter(data.test_dataloader()))
+    torch.testing.assert_close(warmer(x), model(x) / 2)

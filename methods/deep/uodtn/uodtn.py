@@ -210,7 +210,7 @@ class Uodtn(GraphClassifier):
         elif config.discrepancy:
             gate, strength = (
                 (confidence > 0.4) & (agreed > 0.5),
-                ramp(10 * batch.step / self.schedule.stage.recipe.steps),
+                ramp(10 * batch.step / self.stage_schedule.stage.recipe.steps),
             )
             verdicts = self.critic(reverse(features, strength))[:, 0]
             doubt = reverse(entropy(logits, 1e-7), strength)
