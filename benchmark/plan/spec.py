@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from shiftbench.benchmark.plan.methods import MethodReference
-from shiftbench.benchmark.plan.user_code import are_unchanged
+from shiftbench.benchmark.plan.read_files import are_unchanged
 from shiftbench.benchmark.results.records import Record, Run
 from shiftbench.datamodules.data_spec import DataSpec
 from shiftbench.datamodules.scoring.answer_key import AnswerKey

@@ -6,21 +6,16 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-from shiftbench.benchmark.plan.fingerprint import Suite, parse
-from shiftbench.benchmark.plan.libraries import is_installed, is_users_file, take_users_modules
+from shiftbench.benchmark.plan.libraries import is_installed, take_users_modules
+from shiftbench.benchmark.plan.read_files import ReadFiles, are_unchanged, code_digest
 from shiftbench.datamodules.errors import InputError
-from shiftbench.datamodules.hashing import checksum, fingerprint
-from shiftbench.sources import read_sources
-
-MISSING = "missing"
-"""The digest of a file that a run looked for and did not find."""
+from shiftbench.datamodules.hashing import fingerprint
 
 
 class UserCode:
@@ -31,7 +26,6 @@ class UserCode:
     """
 
     _loaded: ClassVar[dict[Path, "UserCode"]] = {}
-    _active: ClassVar["UserCode | None"] = None
 
     def __init__(self, file: Path, planned: Mapping[str, bytes]) -> None:
         self.file = file
@@ -40,11 +34,8 @@ class UserCode:
         self._planned = planned
         self._modules: dict[str, ModuleType] = {}
         self._added_to_path: list[str] = []
-        self._python_files: set[str] = set()
-        self._digests: dict[str, str] = {}
-        self._written: set[str] = set()
+        self._read = ReadFiles(file.parent)
         self._is_importing = True
-        self._is_reading = False
         with self.activated():
             self.module = self._import()
         self._is_importing = False
@@ -64,28 +55,25 @@ class UserCode:
 
     @property
     def files(self) -> dict[str, str]:
-        """A digest of each other file that it has imported or opened, by its relative path."""
-        paths = sorted(self._digests.keys() - self._written)
-        return {os.path.relpath(path, self.file.parent): self._digests[path] for path in paths}
+        """A digest of each other file that it has imported, opened or looked for."""
+        return self._read.digests
 
     @contextmanager
     def activated(self) -> Iterator[Self]:
         """Within the block, imports find this file's own modules, and what it reads is noted."""
-        if UserCode._active is self:
+        if ReadFiles.active is self._read:
             yield self
             return
-        _watch_files()
-        outer, outer_path, outer_modules = UserCode._active, sys.path[:], take_users_modules()
+        outer_path, outer_modules = sys.path[:], take_users_modules()
         sys.modules.update(self._modules)
         usual_path = self._import_path()
         sys.path[:] = [*self._added_to_path, *usual_path]
         sys.meta_path.insert(0, self)
         importlib.invalidate_caches()
-        UserCode._active = self
         try:
-            yield self
+            with self._read.watching():
+                yield self
         finally:
-            UserCode._active = outer
             sys.meta_path.remove(self)
             self._added_to_path = [entry for entry in sys.path if entry not in usual_path]
             self._modules = take_users_modules()
@@ -99,42 +87,25 @@ class UserCode:
         finders = (finder for finder in sys.meta_path if not isinstance(finder, UserCode))
         specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader:  # noqa: SIM102
+        if spec is None:  # The module may be optional, and be written later.
+            for folder in path or [self.file.parent]:
+                place = Path(folder, name.rpartition(".")[2])
+                self._read.note(f"{place}.py", "look")
+                self._read.note(place / "__init__.py", "look")
+        elif spec.origin and type(spec.loader) is SourceFileLoader:  # noqa: SIM102
             if not is_installed(spec.origin):
                 spec.loader = _Loader(name, spec.origin, self)
         return spec
 
     def read_source(self, path: str) -> bytes:
         """Return the source that is to be executed for a file, and note it."""
-        self._python_files.add(path)
-        with self._reading():
-            source = self._planned[path] if path in self._planned else Path(path).read_bytes()
-            if self._is_importing and (path in self._planned or not self._planned):
-                self.sources[path] = source
-            else:
-                self._digests[path] = _code_digest(source)
+        self._read.python_files.add(path)
+        source = self._planned[path] if path in self._planned else Path(path).read_bytes()
+        if self._is_importing and (path in self._planned or not self._planned):
+            self.sources[path] = source
+        else:
+            self._read.add(path, code_digest(source))
         return source
-
-    def note_opening(self, path: str, flags: int) -> None:
-        """Note a file, if the user's code is opening it. One that it writes is not an input."""
-        if self._is_reading or path in self._python_files or not is_users_file(path):
-            return
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        if not any(frame.f_code.co_filename in self._python_files for frame in frames):
-            return
-        if flags & (os.O_WRONLY | os.O_RDWR):
-            self._written.add(path)
-        elif path not in self._digests and (Path(path).is_file() or not Path(path).exists()):
-            with self._reading():
-                self._digests[path] = file_digest(Path(path))
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        self._is_reading = True
-        try:
-            yield
-        finally:
-            self._is_reading = False
 
     def _import_path(self) -> list[str]:
         """Its neighbours never hide a library, but they do hide those of the calling script."""
@@ -173,46 +144,3 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str | None) -> CodeType:
         return self.source_to_code(self.code.read_source(self.path), self.path)
-
-
-def are_unchanged(files: Mapping[str, str], folder: Path) -> bool:
-    """Return whether the files that `UserCode.files` named for this folder are as they were."""
-    return all(file_digest(folder / path) == digest for path, digest in files.items())
-
-
-def file_digest(file: Path) -> str:
-    """Return a name for a file's content, or for its code if it is Python."""
-    try:
-        if file.suffix == ".py":
-            return _code_digest(file.read_bytes())
-        status = file.stat()
-        if status.st_size < 2**20:
-            return checksum(file)
-        return _large_checksum(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    except OSError:
-        return MISSING
-
-
-@lru_cache
-def _large_checksum(file: Path, *stamp: int) -> str:
-    return checksum(file)
-
-
-def _code_digest(source: bytes) -> str:
-    parsed = parse(source)
-    ours = [name for name in parsed["imports"] if name.startswith("shiftbench")]
-    if not ours:
-        return parsed["digest"]
-    return fingerprint(parsed["digest"], Suite(read_sources()).fingerprint(ours))
-
-
-@cache
-def _watch_files() -> None:
-    """Add the audit hook once, as Python has no way to remove one."""
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and UserCode._active and not isinstance(arguments[0], int):
-            path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
-            UserCode._active.note_opening(path, arguments[2])
-
-    sys.addaudithook(hook)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from shiftbench.benchmark.plan.methods import FoundMethod
-from shiftbench.benchmark.plan.user_code import file_digest
+from shiftbench.benchmark.plan.read_files import file_digest
 from shiftbench.benchmark.results.records import variant_name
 from shiftbench.datamodules.errors import InputError
 

@@ -41,8 +41,10 @@ def _merged(file: Path, new: list[Record]) -> bytes:
     """Return a board's lines with the new records among them. Older lines stay as they are."""
     old = list(_lines(file))
     lines = [*old, *((record.model_dump_json().encode(), record) for record in new)]
-    cells = {r.run.cell: (line, r) for line, r in lines if isinstance(r, Record)}
     methods = built_in()
+    readable = [(line, record) for line, record in lines if isinstance(record, Record)]
+    readable.sort(key=lambda pair: _counts(pair[1], methods))  # One that counts wins its cell.
+    cells = {record.run.cell: (line, record) for line, record in readable}
     counting = [record for _, record in cells.values() if _counts(record, methods)]
     if others := {record.run.row for record in counting if record.run.data != new[0].run.data}:
         raise InputError(

@@ -20,12 +20,13 @@ def write_losses(work: Path, folder: Path) -> None:
         whole_lines = file.read_bytes().rpartition(b"\n")[0]  # The attempt may have been killed.
         if b"\n" in whole_lines:
             text = io.BytesIO(whole_lines)
-            attempts.append(
-                pd.read_csv(text, converters={"target": str}, float_precision="round_trip")
-            )
+            lines = pd.read_csv(text, dtype=str, keep_default_na=False)
+            numbers = lines.drop(columns="target").replace("", "nan").astype(float)
+            attempts.append(numbers.assign(target=lines["target"]))
     if not attempts:
         return
     # A resumed run takes the steps since its checkpoint again.
     table = pd.concat(attempts).drop_duplicates(PLACE, keep="last")
+    table = table.astype({"stage": int, "stage_step": int})
     losses = sorted(column for column in table.columns if column.startswith("loss/"))
     write_csv(folder / "losses.csv", table[PLACE + losses].rename(columns={"stage_step": "step"}))

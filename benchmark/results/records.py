@@ -12,6 +12,9 @@ from shiftbench.datamodules.errors import InputError
 from shiftbench.datamodules.scoring.scores import Counts, Scores, StrictModel
 from shiftbench.datamodules.settings import SETTINGS
 
+CHANGED = "changed"
+"""The digest of a file that a run read twice, with two contents. No file ever has it."""
+
 
 class Board(StrictModel):
     """Results can be compared only if they agree in all of these."""
@@ -144,14 +147,21 @@ def rename_option(variant: str, old: str, new: str) -> str:
 
 
 def of_other_code(records: Iterable[Record]) -> list[Record]:
-    """Return those of one method's records that other code or other files made than the newest."""
+    """Return those of one method's records that other code or other files made than the newest.
+
+    A run during which a file changed has no one version, and so is always among them.
+    """
     newest_first = sorted(records, key=lambda record: record.execution.finished, reverse=True)
     files: dict[str, str] = {}
     others = []
     for record in newest_first:
         read = record.execution.files
         same_files = all(files.get(path, digest) == digest for path, digest in read.items())
-        if same_files and record.run.code == newest_first[0].run.code:
+        if (
+            same_files
+            and CHANGED not in read.values()
+            and record.run.code == newest_first[0].run.code
+        ):
             files |= read
         else:
             others.append(record)
