@@ -3,15 +3,27 @@ import shutil
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
+from huggingface_hub import constants as hub
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from shiftbench.benchmark import InputError, adapt, predict
+from shiftbench import InputError, adapt, predict
+from shiftbench.benchmark.commands import labelling
+from shiftbench.benchmark.launch.local import Local
+from shiftbench.benchmark.results.saved_model import Saved
+from shiftbench.benchmark.run.adaptation import task_of, variant_of
+from shiftbench.methods import UNLABELLED, Recipe, San
 from tests.browsing import opened
 
 FORMAT_1 = Path(__file__).with_name("model-format-1.safetensors")
 """Saved from `few` by the first release that could. Never regenerate it."""
+RELEASED = Path(__file__).parents[1] / "released"
+TINY = "test_resnet.r160_in1k"
 CLASSES = {"0": "zéro <script>", "1": "=1+1", "4": "四|_%"}
 QUICK = {"backbone": "small-cnn", "jobs": 1}
 
@@ -52,6 +64,17 @@ def right(table, truth):
 
 def stamps(*folders):
     return {f: f.stat().st_mtime_ns for d in folders for f in [Path(d), *Path(d).rglob("*")]}
+
+
+def stored_header(model):
+    with safe_open(model, "np") as stored:
+        return json.loads(stored.metadata()["shiftbench"])
+
+
+def save_altered(model, changes, without=None):
+    """Save a copy as `model`, with changes to its header and without one tensor."""
+    tensors = {name: tensor for name, tensor in load_file(model).items() if name != without}
+    save_file(tensors, "model", {"shiftbench": json.dumps(stored_header(model) | changes)})
 
 
 def test_a_table_and_a_report(truth, tmp_path):
@@ -146,20 +169,92 @@ def test_a_class_called_unknown_and_a_broken_image(few):
 @pytest.mark.parametrize(
     ("changes", "without", "message"),
     [
-        ({"format": 2}, None, "newer"),
+        ({"format": 3}, None, "newer"),
         ({"method": "evil.py:Method"}, None, "no method"),
         ({"weights": "sha256:0"}, None, "needs the --weights"),
         ({}, "axes", "damaged"),
     ],
 )
 def test_a_model_that_cannot_be_used_is_named(few, changes, without, message):
-    content = FORMAT_1.read_bytes()
-    start = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    header = json.loads(start["__metadata__"]["shiftbench"]) | changes
-    tensors = {name: it for name, it in load_file(FORMAT_1).items() if name != without}
-    save_file(tensors, "model", {"shiftbench": json.dumps(header)})
+    save_altered(FORMAT_1, changes, without)
     with pytest.raises(InputError, match=message):
         predict("model", "target")
     Path("model").write_bytes(b"\x80\x04cos\nsystem\n.")
     with pytest.raises(InputError, match="not a model"):
         predict("model", "target")
+
+
+@pytest.fixture
+def published(few, tmp_path, monkeypatch):
+    """The tiny backbone's file in an offline hub cache. `copy` has its weights, and `other` not."""
+    for seed, name in enumerate(["copy", "other"]):
+        torch.manual_seed(seed)
+        weights = timm.create_model(TINY).state_dict()
+        save_file({key: value.numpy() for key, value in weights.items()}, f"{name}.safetensors")
+    repository, commit = tmp_path / f"hub/models--timm--{TINY}", 40 * "0"
+    for folder in ("refs", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr(hub, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(hub, "HF_HUB_OFFLINE", True)
+
+    def in_this_process(options, console):
+        return Local(options.model_copy(update={"debug": True}), console)
+
+    monkeypatch.setattr(labelling, "Local", in_this_process)  # A worker would ask the real hub.
+    return shutil.copy("copy.safetensors", repository / f"snapshots/{commit}/model.safetensors")
+
+
+@pytest.mark.parametrize("changes", [{}, {"format": 1, "checksum": None}], ids=["2", "1"])
+def test_a_model_of_a_tags_weights_takes_a_copy_of_them_and_no_others(published, changes):
+    table = adapt("source", "target", backbone=TINY, save="made")
+    save_altered("made", changes)
+    for weights in (None, "copy.safetensors"):
+        pd.testing.assert_frame_equal(predict("model", "target", weights=weights), table, atol=1e-4)
+    with pytest.raises(InputError, match="these differ"):
+        predict("model", "target", weights="other.safetensors")
+
+
+def test_a_tag_whose_published_weights_have_changed_is_refused(published):
+    adapt("source", "target", backbone=TINY, save="model")
+    shutil.copy("other.safetensors", published)
+    with pytest.raises(InputError, match="these differ"):
+        predict("model", "target")
+
+
+def test_a_model_of_a_files_weights_takes_a_copy_of_them_and_no_others(published):
+    table = adapt("source", "target", backbone=TINY, weights="other.safetensors", save="model")
+    moved = Path("other.safetensors").rename("moved.safetensors")
+    pd.testing.assert_frame_equal(predict("model", "target", weights=moved), table, atol=1e-4)
+    for weights in (None, "copy.safetensors"):
+        with pytest.raises(InputError, match="needs the --weights"):
+            predict("model", "target", weights=weights)
+
+
+def test_a_model_has_its_methods_version_and_predict_says_if_that_has_changed(
+    few, monkeypatch, capsys
+):
+    monkeypatch.setattr(San, "frozen_recipe", Recipe(steps=5, batch_size=4))
+    adapt("source", "target", method="san", save="made", **QUICK)
+    assert stored_header("made")["method_version"] == San.version > 1
+    predict("made", "target")
+    assert "version" not in capsys.readouterr().err
+    save_altered("made", {"method_version": 1})
+    assert len(predict("model", "target")) == len(few)
+    said = " ".join(capsys.readouterr().err.split())
+    assert f"made with version 1 of san, and is fitted again with version {San.version}" in said
+
+
+def test_a_model_that_stores_what_it_learnt_does_not_depend_on_the_version(few, capsys):
+    table = adapt("source", "target", save="made", **QUICK)
+    save_altered("made", {"method_version": 0})
+    pd.testing.assert_frame_equal(predict("model", "target"), table, atol=1e-4)
+    assert "version" not in capsys.readouterr().err
+
+
+def test_a_model_of_the_first_format_has_rate_read_as_lr():
+    model = RELEASED / "source-only.model"
+    assert stored_header(model)["options"] == {"source-only.rate": ["0.1"]}
+    header = Saved.read(model).header
+    task = task_of(header.classes, np.arange(3), np.full(3, UNLABELLED))
+    assert variant_of(header, task, 512).changed == {"lr": 0.1}
