@@ -49,7 +49,9 @@ def test_a_dry_run_with_features():
     paths = [f"{domain}/{name}/{i}.jpg" for domain in "st" for name in "abcd" for i in range(5)]
     features = np.random.default_rng(0).random((len(paths), 8), np.float32)
     np.savez("f.npz", features=features, paths=paths, backbone="mine")
-    printed = without_torch("bench", "--features", "f.npz", "--method", "dance", "--dry-run")
+    printed = without_torch(
+        "bench", "--features", "f.npz", "--setting", "closed", "--method", "dance", "--dry-run"
+    )
     assert "Runs: 2 to do." in printed
 
 

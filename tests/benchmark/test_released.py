@@ -17,7 +17,8 @@ from shiftbench.benchmark.results.boards import standings
 from shiftbench.benchmark.results.runs_folder import RunsFolder
 
 RELEASED = Path(__file__).parents[1] / "released"
-SWEEP = {"setting": "open", "dataset": "digits", "pairs": "handwritten:printed", "steps": 20}
+DIGITS = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 20}
+GLYPHS = {"dataset": "./glyphs", "backbone": "small-cnn", "pairs": "source:target", "steps": 20}
 VARIANT = {"source-only.lr": 0.1, "source-only.momentum": 0.5}
 """The options of `rate-sweep`, which calls the first one `rate`."""
 ROW = "source-only (lr=0.1,momentum=0.5)"
@@ -25,7 +26,13 @@ ROW = "source-only (lr=0.1,momentum=0.5)"
 
 @pytest.fixture(autouse=True)
 def samples(tmp_path, monkeypatch):
+    """Work in a copy, where `glyphs` has the images as the dataset that `rate-sweep` is of."""
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+    shutil.copytree("images/source", "glyphs/source")
+    for file in Path("images/target").iterdir():
+        folder = Path("glyphs/target", file.name.partition("_")[0])
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
 
 
 def read_runs(folder):
@@ -81,22 +88,32 @@ def test_a_leaderboards_records_count(prefix):
     assert records == list(read_runs(f"{prefix}sweep").values())
 
 
-def test_a_run_is_planned_as_it_was_but_for_its_code():
-    options = SWEEP | {"method": "shift,source-only"}
-    specs = plan(Options.parse(**options), print) + plan(
-        Options.parse(**options | {"method": "source-only"}, set=VARIANT), print
-    )
-    records = [*read_runs("sweep").values(), *read_runs("rate-sweep").values()]
-    planned = [spec.run.model_dump(exclude={"code"}) for spec in specs]
-    assert planned == [record.run.model_dump(exclude={"code"}) for record in records]
+@pytest.mark.parametrize(
+    ("sweep", "options"),
+    [
+        ("sweep", DIGITS | {"method": "shift,source-only"}),
+        ("rate-sweep", GLYPHS | {"method": "source-only", "set": VARIANT}),
+    ],
+    ids=["digits", "glyphs"],
+)
+def test_a_run_is_planned_as_it_was_but_for_its_code(sweep, options):
+    """`compare` and `regress` use a committed record only if its data has the same fingerprint."""
+    specs = plan(Options.parse(**options), print)
+    for spec, record in zip(specs, read_runs(sweep).values(), strict=True):
+        assert spec.run.model_dump(exclude={"code"}) == record.run.model_dump(exclude={"code"})
 
 
-def test_old_runs_stay_on_the_board_of_a_new_sweep_and_predictions_are_the_same():
-    bench(**SWEEP, method="shift", out="rate-sweep", debug=True)
-    [board] = standings(read_runs("rate-sweep").values())
-    assert {row.name for row in board.rows} == {"shift", ROW}
-    [new], [old] = (Path(out).glob("*/shift/*/predictions.csv") for out in ("rate-sweep", "sweep"))
+def test_a_run_gives_the_same_labels():
+    bench(**DIGITS, method="shift", debug=True)
+    [new], [old] = (Path(out).glob("*/shift/*/predictions.csv") for out in ("runs", "sweep"))
     assert_same_labels(pd.read_csv(new), old)
+
+
+def test_old_runs_stay_on_the_board_of_a_new_sweep():
+    bench(**GLYPHS, method="lsvm", out="rate-sweep", debug=True)
+    assert set(pd.read_csv("rate-sweep/results.csv").method) == {"lsvm", "source-only"}
+    [board] = Path("rate-sweep").glob("*/board.md")
+    assert ROW in board.read_text()
 
 
 @pytest.mark.parametrize("old", ["rate-boards", "rate-sweep"])
@@ -105,7 +122,7 @@ def test_results_with_rate_and_with_lr_make_one_row(old):
     if old == "rate-sweep":
         shutil.rmtree(folder)
         update(folder, Path(old), quiet=True)
-    bench(**SWEEP, method="source-only", set=VARIANT, seeds=1, debug=True)
+    bench(**GLYPHS, method="source-only", set=VARIANT, seeds=1, debug=True)
     update(folder, Path("runs"), quiet=True)
     [board] = standings(committed.read(folder)[0])
     assert [(row.name, row.seeds) for row in board.rows] == [(ROW, (2, 2))]
@@ -113,7 +130,7 @@ def test_results_with_rate_and_with_lr_make_one_row(old):
 
 def test_a_run_with_lr_replaces_the_same_run_with_rate():
     update(Path("rate-boards"), Path("rate-sweep"), quiet=True)
-    bench(**SWEEP, method="source-only", set=VARIANT, out="rate-sweep", debug=True)
+    bench(**GLYPHS, method="source-only", set=VARIANT, out="rate-sweep", debug=True)
     [new] = read_runs("rate-sweep").values()
     assert new.execution.steps == 20
     assert len(list(Path("rate-sweep/superseded").iterdir())) == 1
