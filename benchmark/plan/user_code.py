@@ -88,7 +88,7 @@ class UserCode:
         specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None:  # The module may be optional, and be written later.
-            for folder in path or [self.file.parent]:
+            for folder in path or [str(self.file.parent)]:
                 place = Path(folder, name.rpartition(".")[2])
                 self._read.note(f"{place}.py", "look")
                 self._read.note(place / "__init__.py", "look")
