@@ -1,4 +1,4 @@
-"""Jobs for workers that share a run. Workers can import this file, but no test."""
+"""Jobs for workers, alone or as the ranks of a run. Workers can import this file, but no test."""
 
 import os
 from dataclasses import dataclass
@@ -7,13 +7,11 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from shiftbench.benchmark.run.fitting import fit_predict
 from shiftbench.benchmark.run.trials import LastState
-from shiftbench.methods import Recipe
 from shiftbench.methods.nn.distributed import rank, world_size
 from shiftbench.methods.nn.encoders import Backbone
 from shiftbench.methods.registry import registered
-from tests.toys import toy_problem
+from tests.toys import fit_predict, toy_data
 
 
 def from_each_rank(value):
@@ -30,16 +28,19 @@ class Train:
     method: str
     plain: bool = False
     """Use a backbone without BatchNorm."""
+    steps_per_call: int = 5
 
     def __call__(self, report):
-        data, encoder = toy_problem("finetune", target=301 if self.plain else 41)
+        data = toy_data("finetune", target=301 if self.plain else 41, resident=True)
+        options = {"steps": 12, "batch_size": 9, "steps_per_call": self.steps_per_call}
         seen = []
         if self.plain:
+            torch.manual_seed(0)
             network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten())
             network.register_forward_hook(lambda m, x, y: seen.append((m.training, len(y))))
-            encoder = Backbone(network, 4 * 6 * 6, large=False)
-        recipe = Recipe(steps=12, batch_size=9)
-        method = registered()[self.method](data.task, encoder, recipe=recipe)
+            options |= {"backbone": network, "in_features": 4 * 6 * 6}
+        method = registered()[self.method].from_datamodule(data, **options)
+        seen.clear()
         first = {name: value.clone() for name, value in method.named_parameters()}
         predictions = fit_predict(method, data, last := LastState())
         assert any(not value.equal(first[name]) for name, value in method.named_parameters())
@@ -51,7 +52,7 @@ class Masks:
 
     def __call__(self, report):
         torch.manual_seed(0)
-        features = Backbone(nn.Dropout(), 64, large=False)(torch.ones(3, 64))
+        features = Backbone(nn.Dropout(), 64)(torch.ones(3, 64))
         return from_each_rank((features.numpy(), float(torch.rand(()))))
 
 
@@ -60,3 +61,13 @@ class SecondRankDies:
         if rank() == 1:
             os._exit(3)
         dist.barrier()
+
+
+class ProcessId:
+    def __call__(self, report):
+        return os.getpid()
+
+
+class Raises:
+    def __call__(self, report):
+        raise ZeroDivisionError("on purpose")

@@ -39,7 +39,11 @@ class LossLogging(Callback):
     """Gives the loggers the losses of each call, and flushes them before a checkpoint is saved.
 
     The Trainer's own logging comes after its checkpoints, so a kill could lose a line in between.
+    The loggers' step is counted through all of a run's fits.
     """
+
+    def __init__(self) -> None:
+        self.earlier_steps = 0
 
     def on_train_batch_end(
         self, trainer: Trainer, method: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -49,5 +53,8 @@ class LossLogging(Callback):
         line["stage_step"] = outputs["step"]
         line |= {f"loss/{name}": float(loss) for name, loss in outputs["losses"].items()}
         for logger in trainer.loggers:
-            logger.log_metrics(line, trainer.global_step)
+            logger.log_metrics(line, self.earlier_steps + trainer.global_step)
             logger.save()
+
+    def on_fit_end(self, trainer: Trainer, method: LightningModule) -> None:
+        self.earlier_steps += trainer.global_step

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import torch
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import Logger
 
 from shiftbench.benchmark.plan.options import Options
 from shiftbench.benchmark.plan.spec import RunSpec
@@ -12,6 +12,7 @@ from shiftbench.benchmark.report.new_classes import picture_sheet
 from shiftbench.benchmark.results.runs_folder import CHECKPOINTS, OUTPUT, RunsFolder
 from shiftbench.benchmark.run import ReportProgress, tracking
 from shiftbench.benchmark.run.fitting import WorkDirectory
+from shiftbench.benchmark.run.loggers import ResumableWandbLogger
 from shiftbench.benchmark.run.output import output_to
 from shiftbench.benchmark.run.run import execute
 from shiftbench.datamodules.features.sources import FromImages
@@ -48,7 +49,7 @@ def _run_and_save(
         loggers: list[Logger] = []
         if options.wandb and rank() == 0:
             tracked = stack.enter_context(tracking.of_run(spec.run, folder, group))
-            loggers = [WandbLogger(experiment=tracked.run)]
+            loggers = [ResumableWandbLogger(experiment=tracked.run)]
         work = WorkDirectory(directory, options.checkpoint_every, options.keep_checkpoints, loggers)
         record, predictions = execute(spec, report, work)
         if tracked:

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.loggers import CSVLogger, Logger
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
@@ -22,6 +22,7 @@ from shiftbench.benchmark.run import ReportProgress
 from shiftbench.benchmark.run.callbacks import LossLogging, Throughput
 from shiftbench.benchmark.run.checkpoints import AtomicCheckpointIO, Tally, TimedCheckpoint
 from shiftbench.benchmark.run.hardware import threads
+from shiftbench.benchmark.run.loggers import AppendOnlyCSVLogger
 from shiftbench.datamodules.features.devices import local_device
 from shiftbench.datamodules.scoring.predictions import Predictions
 from shiftbench.datamodules.task_module import TaskDataModule
@@ -70,9 +71,10 @@ def fit(
         is_whole = spec.is_solver or method_class.two_way or len(spec.task.scored) == 1
         datamodules = [whole] if is_whole else whole.directions()
         throughput = Throughput(report, len(datamodules))
+        loss_logging = LossLogging()
         loggers: list[Logger] = []
         if work and not spec.is_solver:
-            loggers = [CSVLogger(work.folder, LOGS), *work.loggers]
+            loggers = [AppendOnlyCSVLogger(work.folder, LOGS), *work.loggers]
 
         parts, steps = [], 0
         for number, data in enumerate(datamodules, 1):
@@ -83,8 +85,10 @@ def fit(
             resume_from = None
             if work and not spec.is_solver:
                 file = work.folder / CHECKPOINTS.replace("*", str(number))
-                saver = TimedCheckpoint(file, work.checkpoint_every, work.keep_checkpoints, tally)
-                own, resume_from = [LossLogging(), saver], saver.resumable()
+                # A run that is resumed in a later fit must not have to repeat this one.
+                keep = work.keep_checkpoints or number < len(datamodules)
+                saver = TimedCheckpoint(file, work.checkpoint_every, keep, tally)
+                own, resume_from = [loss_logging, saver], saver.resumable()
             trainer = make_trainer([throughput, *callbacks, *own], loggers)
             trainer.fit(method, datamodule=data, ckpt_path=resume_from, weights_only=True)
             steps = max(steps, trainer.global_step)

@@ -79,7 +79,8 @@ def test_a_name_cannot_leave_its_folder():
 
 def test_a_record_of_the_first_format_opens_whole():
     parsed = Record.parse(FORMAT_1, "fixture")
-    assert parsed.model_dump_json(indent=1, exclude_unset=True) == FORMAT_1.decode().strip()
+    upgraded = FORMAT_1.decode().replace('"format": 1', '"format": 2').replace('"rate"', '"lr"')
+    assert parsed.model_dump_json(indent=1, exclude_unset=True) == upgraded.strip()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-from shiftbench.benchmark.sweep import receipt
 
-from shiftbench.benchmark.plan.options import Options
 from tests.commands import COMMAND
-from tests.toys import picture
 
 
 def call(*command, cwd):
@@ -26,7 +22,7 @@ def crowded(tmp_path):
 
 def test_the_command_works_among_a_users_own_modules(crowded):
     (crowded / "methods/mine.py").write_text(
-        "from methods.source_only import SourceOnly\nclass MyMethod(SourceOnly): pass"
+        "from shiftbench.methods import SourceOnly\nclass MyMethod(SourceOnly): pass"
     )
     options = "--method", "methods/mine.py:MyMethod", "--steps", "5", "--jobs", "1"
     done = call(COMMAND, "bench", "--setting", "oda", *options, cwd=crowded)
@@ -35,10 +31,12 @@ def test_the_command_works_among_a_users_own_modules(crowded):
     assert (crowded / "runs/results.csv").exists()
 
 
-def test_python_names_a_package_that_hides_ours(tmp_path):
-    (tmp_path / "methods.py").touch()
-    done = call(sys.executable, "-c", "from benchmark import bench; bench()", cwd=tmp_path)
-    assert "methods.py hides" in done.stderr
+def test_python_works_among_a_users_own_modules(crowded):
+    (crowded / "random.py").unlink()  # Python itself would take it for its own.
+    program = "import shiftbench; shiftbench.bench(method='source-only', steps=5, jobs=1)"
+    done = call(sys.executable, "-c", program, cwd=crowded)
+    assert done.returncode == 0, done.stderr
+    assert "source-only" in done.stdout
 
 
 def test_a_bad_argument_gives_one_message_and_status_2(tmp_path):
@@ -66,32 +64,12 @@ def test_a_finished_sweep_is_answered_without_torch_until_something_changes(tmp_
         done = call(sys.executable, "-X", "importtime", COMMAND, "bench", *options, cwd=tmp_path)
         return done.stdout, " torch\n" in done.stderr
 
-    board, planned = sweep()
+    board, imported_torch = sweep()
     assert "lsvm" in board
-    assert planned
+    assert imported_torch
     assert sweep() == (board, False)
     next(tmp_path.glob("runs/*/*/*/record.json")).unlink()
     assert sweep()[1]
     np.savez(tmp_path / "f.npz", features=-features, paths=paths, backbone="b")
     assert sweep()[1]
     assert not sweep()[1]
-
-
-@pytest.mark.parametrize("changed", ["image", "code", "dataset", "options", None])
-def test_what_voids_a_receipt(tmp_path, monkeypatch, changed):
-    image, code = picture(tmp_path / "set/a/b/c.png", 0), tmp_path / "methods" / "m.py"
-    code.parent.mkdir()
-    code.touch()
-    (tmp_path / "data").mkdir()
-    monkeypatch.setattr(receipt, "ROOT", tmp_path)
-    monkeypatch.setattr(receipt, "IMPORTED", time.time_ns() + 10**9)
-    options = {"data": tmp_path / "data", "out": tmp_path / "runs"}
-    first = receipt.Receipt(Options.parse(**options))
-    first.planned([tmp_path / "set"])
-    first.write([], "")
-    time.sleep(0.02)  # A tick of the file system.
-    for name, file in ("image", image), ("code", code), ("dataset", tmp_path / "data/visda"):
-        if name == changed:
-            file.write_bytes(b"other")
-    seeds = "1" if changed == "options" else "0"
-    assert receipt.Receipt(Options.parse(**options, seeds=seeds)).replay() == (changed is None)

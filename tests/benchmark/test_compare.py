@@ -108,16 +108,16 @@ def test_other_images_take_nothing_from_the_board(board, digits, tmp_path):
 
 
 def test_a_failure_stops_the_verdict_only_if_it_is_one_of_the_two(board, tmp_path):
-    options = {"method": "source-only,ddc", "set": "ddc.rate=1e30", "steps": 20, "out": tmp_path}
+    options = {"method": "source-only,ddc", "set": "ddc.lr=1e30", "steps": 20, "out": tmp_path}
     assert compare(EXAMPLE, **options)[0].against.name == "source-only"
     with pytest.raises(RunsFailed, match="not finite"):
         compare(EXAMPLE, "ddc", **options)
 
 
 def test_a_variant_against_its_defaults(board, tmp_path):
-    options = {"set": "source-only.rate=0.0001", "method": "lsvm", "out": tmp_path}
+    options = {"set": "source-only.lr=0.0001", "method": "lsvm", "out": tmp_path}
     [it] = compare("source-only", "source-only", **options, **BRIEF)
-    assert (it.row.name, it.against.name) == ("source-only (rate=0.0001)", "source-only")
+    assert (it.row.name, it.against.name) == ("source-only (lr=0.0001)", "source-only")
 
 
 def test_saved_runs_count_only_on_their_own_board(board, tmp_path):

@@ -8,9 +8,10 @@ import pytest
 
 from shiftbench.benchmark import InputError, bench
 from shiftbench.benchmark.commands import data as data_commands
+from shiftbench.benchmark.commands.listing import show_list
+from shiftbench.datamodules import limits
 from shiftbench.datamodules.datasets import locating
-from shiftbench.datamodules.features import sources as feeds
-from shiftbench.datamodules.loading import storage as rows
+from shiftbench.datamodules.loading import storage
 from tests.toys import picture, run_here
 
 BRIEF = {"method": "source-only", "steps": 100, "debug": True}
@@ -84,9 +85,9 @@ def test_an_incomplete_copy_has_its_own_board(digits, tmp_path, monkeypatch, cap
 def test_streaming_changes_no_prediction(monkeypatch, track, pixel_cache):
     options = {"method": "dance,source-only", "pairs": "printed:handwritten", "steps": 10}
     resident = run_here(track=track, **options)
-    monkeypatch.setattr(rows, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(rows, "Resident", None)
-    monkeypatch.setattr(feeds, "PIXEL_CACHE_BYTES", pixel_cache)
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(storage, "InMemory", None)
+    monkeypatch.setattr(limits, "PIXEL_CACHE_BYTES", pixel_cache)
     for (_, expected), (_, streamed) in zip(
         resident, run_here(track=track, **options), strict=True
     ):
@@ -104,7 +105,7 @@ def test_check_names_unreadable_images_and_duplicates(own, capsys):
 
 
 def test_list_shows_splits_with_their_counts(capsys):
-    data_commands.show_list(None, None)
+    show_list(None, None)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["open", "ovanet", "25/0/40"] in lines
     assert ["open-domain", "uodtn", "(default)", "1000/0/4000"] in lines

@@ -2,6 +2,7 @@ import csv
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ from shiftbench.benchmark.results import committed
 from shiftbench.benchmark.results.boards import standings
 from shiftbench.benchmark.results.runs_folder import RunsFolder
 from shiftbench.datamodules.datasets.catalogue import cards as datasets
-from shiftbench.methods.registry import registered
+from shiftbench.methods.index import built_in
 from tests.records import FORMAT_1, record
 from tools import manual
 
@@ -118,7 +119,7 @@ def test_a_committed_row_needs_all_the_pairs_of_its_benchmark():
     ("line", "message"),
     [
         (FORMAT_1[:200], "damaged"),
-        (FORMAT_1.replace(b'"format": 1', b'"format": 2'), "newer"),
+        (FORMAT_1.replace(b'"format": 1', b'"format": 99'), "newer"),
         (FORMAT_1.replace(b'"setting": "', b'"setting": "x'), "damaged"),
     ],
     ids=["cut", "newer", "no setting"],
@@ -152,7 +153,8 @@ def test_adding_results_keeps_the_other_cells_until_a_version_is_raised(tmp_path
     records, _ = committed.read(tmp_path / "boards")
     assert sorted(r.run.method for r in records) == ["dance"] * 2 + ["source-only"] * 2
     assert "| dance |" in (tmp_path / "boards/README.md").read_text()
-    monkeypatch.setattr(registered()["dance"], "version", 99)
+    raised = built_in() | {"dance": replace(built_in()["dance"], version=99)}
+    monkeypatch.setattr(committed, "built_in", lambda: raised)
     update(tmp_path / "boards")
     assert "| dance |" not in (tmp_path / "boards/README.md").read_text()
 

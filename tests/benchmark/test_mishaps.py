@@ -4,10 +4,12 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
+from contextlib import suppress
+from functools import partial
 
 import pandas as pd
+import psutil
 import pytest
 
 from shiftbench.benchmark import InputError, RunsFailed, bench
@@ -97,6 +99,13 @@ def test_no_process_outlives_a_sweep(file, tmp_path, sent, monkeypatch):
     assert "Traceback" not in sweep.communicate()[0]
 
 
+def has_begun_a_run(sweep):
+    with suppress(psutil.NoSuchProcess):
+        workers = psutil.Process(sweep.pid).children()
+        return any(file.path.endswith("output.log") for w in workers for file in w.open_files())
+    return False
+
+
 @pytest.mark.system
 def test_twenty_kills_change_no_record(tmp_path):
     options = {"method": "dance,source-only", "seeds": "0,1,2,3,4", "track": "finetune"}
@@ -105,11 +114,13 @@ def test_twenty_kills_change_no_record(tmp_path):
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
     out, rng = tmp_path / "rough", random.Random(0)
     command = "bench", *flags, "--out", out, "--checkpoint-every", 0
-    pace = pd.read_csv(tmp_path / "calm/results.csv").seconds.sum() / 2 / 25
-    for _ in range(20):
+    interval = pd.read_csv(tmp_path / "calm/results.csv").seconds.sum() / 2 / 25
+    for kill in range(20):
         sweep = start(*command)
         next(line for line in sweep.stdout if line.startswith("Runs:"))
-        time.sleep(rng.uniform(0, 2 * pace))
+        if kill % 10:  # The other kills come while the workers are starting.
+            until(partial(has_begun_a_run, sweep))
+        time.sleep(rng.uniform(0, 2 * interval))
         sweep.kill()
         assert sweep.wait() == -9
         sweep.stdout.close()
@@ -119,7 +130,7 @@ def test_twenty_kills_change_no_record(tmp_path):
     assert last.returncode == 0
     assert results(out) == results(tmp_path / "calm")
     assert any("Resumed" in log.read_text() for log in out.rglob("output.log"))
-    assert not [*out.rglob(".draft*"), *out.rglob("*.pt")]
+    assert not [*out.rglob(".draft*"), *out.rglob("*.ckpt")]
 
 
 @pytest.mark.system
@@ -154,21 +165,3 @@ def test_a_full_disk_is_named_and_spoils_nothing(small_disk):
     assert len(pd.read_csv(small_disk / "results.csv")) == 2
     ballast.unlink()
     assert len(bench(**options, seeds="0,1")) == 4
-
-
-@pytest.mark.system
-def test_the_nursery_forks_with_no_thread_and_without_having_asked_for_cuda():
-    """Either would be broken in a worker."""
-    program = """
-import os, socket, sys, torch
-from shiftbench.benchmark.sweep import nursery
-torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: os._exit(1)
-socket.recv_fds = lambda *args: os._exit(len(os.listdir("/proc/self/task")) - 1)
-nursery.serve(socket.socketpair()[0].detach())
-"""
-    from shiftbench.benchmark.sweep.nursery import ENVIRONMENT
-
-    assert (
-        subprocess.run([sys.executable, "-c", program], env=os.environ | ENVIRONMENT).returncode
-        == 0
-    )

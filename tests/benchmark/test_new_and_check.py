@@ -1,11 +1,11 @@
 import re
 
 import pytest
-from shiftbench.benchmark.api import Regressed
 
 from shiftbench.benchmark import InputError
 from shiftbench.benchmark.commands.check import check
 from shiftbench.benchmark.commands.new import new
+from shiftbench.benchmark.errors import Regressed
 
 LOSS = '"source": F.cross_entropy'
 
@@ -46,8 +46,8 @@ def test_names_that_would_not_work(name, tmp_path):
         ("import os; os.listdir({folder!r})", "1", "no target labels", "It opened"),
         (
             "import sys; f = sys._getframe()\n        "
-            "while 'tasks' not in f.f_locals: f = f.f_back",
-            "abs(f.f_locals['self'].key.labels[:9].sum())",
+            "while 'datamodules' not in f.f_locals: f = f.f_back",
+            "abs(f.f_locals['spec'].key.labels[:9].sum())",
             "no target labels",
             "shuffled",
         ),

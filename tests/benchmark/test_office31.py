@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from shiftbench.datamodules.features.opening import open_datasets
 
 from shiftbench.benchmark import bench
+from shiftbench.benchmark.plan.datasets import open_datasets
 from shiftbench.benchmark.plan.options import Options
 from shiftbench.datamodules.datasets.feature_file import FeatureFile
 
@@ -26,7 +26,10 @@ def test_universal_h_scores_match_the_references(real, tmp_path, features, sourc
 def test_extracted_features_match_the_reference_ones(real):
     reference = FeatureFile.read(real("features/office31-resnet50.npz"))
     options = Options.parse(dataset="office31", data=real("office31").parent)
-    [(dataset, feed)] = open_datasets(options, print)
-    paths = tuple(np.concatenate([domain.paths[:4] for domain in dataset.domains.values()]))
-    ours, theirs = torch.from_numpy(feed.compute(paths)), torch.from_numpy(reference.select(paths))
+    [opened] = open_datasets(options, print)
+    paths = tuple(np.concatenate([domain.paths[:4] for domain in opened.dataset.domains.values()]))
+    ours, theirs = (
+        torch.from_numpy(opened.source.compute(paths)),
+        torch.from_numpy(reference.select(paths)),
+    )
     assert F.cosine_similarity(ours, theirs).min() > 0.999

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from shiftbench.benchmark import InputError, bench
-from shiftbench.benchmark.launch.pool import Done, Pool
+from shiftbench.benchmark.launch import slots as device_slots
+from shiftbench.benchmark.launch.messages import Done
+from shiftbench.benchmark.launch.pool import Pool
 from shiftbench.benchmark.launch.slots import slots
 from shiftbench.benchmark.results.records import Record
 from shiftbench.methods import GradientMethod
@@ -34,9 +36,11 @@ def result(pool, job):
     return it.result
 
 
-def test_dance_on_two_ranks_equals_dance_on_one(pool):
-    [(alone, _)] = Train("dance", plain=True)(None)
-    (first, seen_first), (second, seen_second) = result(pool, Train("dance", plain=True))
+@pytest.mark.parametrize("steps_per_call", [1, 5])
+def test_dance_on_two_ranks_equals_dance_on_one(pool, steps_per_call):
+    job = Train("dance", plain=True, steps_per_call=steps_per_call)
+    [(alone, _)] = job(None)
+    (first, seen_first), (second, seen_second) = result(pool, job)
     torch.testing.assert_close(first, alone, rtol=1e-4, atol=1e-5)
     np.testing.assert_equal(first, second)
     assert first["bank.seen"].sum() == 12 * 9
@@ -49,9 +53,10 @@ def test_dance_on_two_ranks_equals_dance_on_one(pool):
     assert len(first["scores"]) == 301
 
 
+@pytest.mark.parametrize("steps_per_call", [1, 5])
 @pytest.mark.parametrize("method", sorted(GRADIENT.keys() - NAMING))
-def test_the_ranks_agree_in_all_weights_banks_and_queues(pool, method):
-    (first, _), (second, _) = result(pool, Train(method))
+def test_the_ranks_agree_in_all_weights_banks_and_queues(pool, method, steps_per_call):
+    (first, _), (second, _) = result(pool, Train(method, steps_per_call=steps_per_call))
     np.testing.assert_equal(first, second)
 
 
@@ -101,6 +106,6 @@ def test_gpus_are_dealt_out_in_teams(jobs, devices, teams):
 
 def test_more_devices_than_visible_gpus_are_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(device_slots, "_gpu_count", lambda visible: 2)
     with pytest.raises(InputError, match="only 2 GPUs"):
         bench(method="dance", devices=4, out=tmp_path)

@@ -5,9 +5,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from shiftbench.benchmark.api import Regressed
 
 from shiftbench.benchmark.commands.regress import Gate, regress
+from shiftbench.benchmark.errors import Regressed
 from shiftbench.benchmark.plan.options import Options
 from shiftbench.benchmark.results import committed
 from shiftbench.benchmark.results.boards import Figure

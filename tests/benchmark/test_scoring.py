@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
 from shiftbench.datamodules.scoring.metrics import score
 from shiftbench.datamodules.task import UNKNOWN as U
-from shiftbench.datamodules.task import AnswerKey
 from shiftbench.methods import Predictions
 
 
-def marks(truth, labels, rejected, unknown_score=None):
+def evaluate(truth, labels, rejected, unknown_score=None):
     """Over 15 source classes, as in Office-Home's 10/5/50."""
     predictions = Predictions(
         torch.tensor(labels),
@@ -26,7 +26,7 @@ def marks(truth, labels, rejected, unknown_score=None):
 def test_a_case_worked_by_hand():
     # Class 0: three of four right. Class 1: one of two, as the other is rejected. Unknown: two of
     # five rejected; taking one for the source-private class 14 is an error.
-    result = marks(
+    result = evaluate(
         truth=[0, 0, 0, 0, 1, 1, U, U, U, U, U],
         labels=[0, 0, 0, 14, 1, 1, 0, 0, 14, 14, 1],
         rejected=[0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0],
@@ -47,16 +47,16 @@ def test_a_case_worked_by_hand():
 
 @pytest.mark.parametrize(("reject", "os"), [(0, 1000 / 11), (1, 100 / 11)])
 def test_rejecting_none_or_all_has_no_h_score(reject, os):
-    scores = marks([*range(10)] + [U] * 50, [*range(10)] + [10] * 50, [reject] * 60).scores
+    scores = evaluate([*range(10)] + [U] * 50, [*range(10)] + [10] * 50, [reject] * 60).scores
     assert (scores.h_score, scores.os) == (0, pytest.approx(os, abs=1e-4))
 
 
 def test_getting_nothing_right_is_zero_and_not_nan():
-    assert marks([0, U], [1, 1], [0, 0]).scores.h_score == 0
+    assert evaluate([0, U], [1, 1], [0, 0]).scores.h_score == 0
 
 
 def test_without_unknowns_the_headline_ignores_rejection():
-    scores = marks([0, 0, 0, 1], [0, 0, 0, 9], [1, 0, 0, 0]).scores
+    scores = evaluate([0, 0, 0, 1], [0, 0, 0, 9], [1, 0, 0, 0]).scores
     assert (scores.accuracy, scores.class_accuracy, scores.accuracy_with_rejection) == (75, 50, 50)
     assert scores.h_score is scores.auroc is None
 
@@ -67,7 +67,7 @@ IMAGE = st.tuples(st.sampled_from([0, 1, U]), st.integers(0, 2), st.integers(-3,
 @given(st.lists(IMAGE, max_size=30))
 def test_auroc_and_oscr_equal_their_definitions(images):
     truth, labels, scores = map(np.array, zip((0, 0, 0), (U, 0, 0), *images, strict=True))
-    ours = marks(truth, labels, [0] * len(truth), scores.tolist()).scores
+    ours = evaluate(truth, labels, [0] * len(truth), scores.tolist()).scores
     thresholds = np.arange(-3.5, 4)
     ccr = [np.mean(((scores < t) & (labels == truth))[truth != U]) for t in thresholds]
     fpr = [np.mean((scores < t)[truth == U]) for t in thresholds]

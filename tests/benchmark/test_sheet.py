@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from shiftbench.benchmark.report.new_classes import picture_sheet
-from shiftbench.datamodules.task import AnswerKey
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
 from tests.toys import picture
 
 

@@ -50,7 +50,7 @@ PartitionName=high Nodes=one,two PriorityTier=2
 """
 METHODS = """
 import os, time
-from shiftbench.methods.deep.dance import Dance
+from shiftbench.methods import Dance
 
 class Patient(Dance):
     '''Under Slurm it waits at its 300th step, until it has been requeued twice.'''

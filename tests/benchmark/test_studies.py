@@ -5,8 +5,8 @@ import torch
 from PIL import Image
 
 from shiftbench.benchmark import InputError, bench
+from shiftbench.benchmark.commands.study import study
 from shiftbench.benchmark.plan.options import Options
-from shiftbench.benchmark.studies import study
 from shiftbench.benchmark.studies.probe import probe
 
 

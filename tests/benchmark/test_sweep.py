@@ -6,9 +6,9 @@ import pytest
 
 from shiftbench.benchmark import InputError, bench
 from shiftbench.benchmark.commands.leaderboard import update
+from shiftbench.benchmark.launch.run_job import RunJob
 from shiftbench.benchmark.plan.options import Options
 from shiftbench.benchmark.plan.plan import plan
-from shiftbench.benchmark.run.run import RunJob
 from shiftbench.datamodules.datasets import locating
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "entropy_min.py"
@@ -21,7 +21,7 @@ def computed(monkeypatch):
     runs, execute = [], RunJob.__call__
 
     def spy(job, *args):
-        runs.append(job.run)
+        runs.append(job.spec.run)
         return execute(job, *args)
 
     monkeypatch.setattr(RunJob, "__call__", spy)
@@ -151,7 +151,7 @@ def test_a_dry_run_tells_what_would_be_done_and_does_nothing(tmp_path, computed,
     ],
 )
 def test_budgets(options, steps, budget):
-    runs = [job.run for job in plan(Options.parse(method="dance", **options), print)]
+    runs = [spec.run for spec in plan(Options.parse(method="dance", **options), print)]
     assert {(run.config["steps"], run.board.budget) for run in runs} == {(steps, budget)}
 
 

@@ -38,7 +38,9 @@ def test_each_run_has_its_own_wandb_run(tmp_path, monkeypatch):
             config = values(run.config.update)
             assert config["config"]["margin"] == 0.5
             curve = [values(entry.history.item) for entry in log if entry.HasField("history")]
-            assert [point["step"] for point in curve if "loss/source" in point] == [250, 300]
+            points = [point for point in curve if "loss/source" in point]
+            assert [point["step"] for point in points] == [250, 300]
+            assert [point["_step"] for point in points] == [250, 300]
             summary = values(item for entry in log for item in entry.summary.update)
             assert summary["h_score"] == results.set_index("source").h_score[config["source"]]
     table = json.loads(next(tmp_path.glob("wandb/offline-run-*/**/*.table.json")).read_text())

@@ -23,7 +23,7 @@ def test_ensv_equals_its_direct_statement():
 
 
 def run(select, out, **options):
-    grid = {"method": "source-only", "set": "source-only.rate=0.00001,0.003,0.01,0.03"}
+    grid = {"method": "source-only", "set": "source-only.lr=0.00001,0.003,0.01,0.03"}
     brief = {"pairs": "handwritten:printed", "steps": 40, "out": out, "debug": True}
     return tune(select, Options.parse(**grid | brief | options))[0]
 
@@ -31,7 +31,7 @@ def run(select, out, **options):
 @pytest.mark.parametrize("select", ["ensv", "source"])
 def test_the_choice_is_sensible_and_blind_to_target_labels(select, digits, tmp_path):
     honest = run(select, tmp_path)
-    assert min(honest.merits, key=honest.merits.get) == "source-only (rate=1e-05)"
+    assert min(honest.merits, key=honest.merits.get) == "source-only (lr=1e-05)"
     assert len(honest.standings.rows) == 4
     assert honest.gap >= 0
     assert "Oracle" in next(tmp_path.glob("tune/*/source-only.md")).read_text()
@@ -47,7 +47,7 @@ def test_the_choice_is_sensible_and_blind_to_target_labels(select, digits, tmp_p
 @pytest.mark.parametrize(
     ("select", "options", "message"),
     [
-        ("ensv", {"set": "source-only.rate=0.1,0.2"}, "3 or more"),
+        ("ensv", {"set": "source-only.lr=0.1,0.2"}, "3 or more"),
         ("ensv", {"method": "dance,source-only"}, "one method"),
         ("source", {"method": "lsvm", "set": "lsvm.subsample=50,100"}, "gradient methods"),
         ("oracle", {}, "Choose from: ensv, source"),
