@@ -78,13 +78,13 @@ class Slurm:
             if group := [run_job for run_job in run_jobs if run_job.spec.is_solver == solvers]:
                 devices = 1 if solvers else self.options.devices
                 shares = [
-                    [group[i] for i in its]
-                    for its in self._shares([e.spec for e in group], devices)
+                    [group[i] for i in share]
+                    for share in self._shares([run_job.spec for run_job in group], devices)
                 ]
                 gpu = self.options.wants_gpus and not solvers
                 memory = max(costs.memory(run_job.spec) for run_job in group)
                 submitted = self._submit(
-                    [partial(_run, its) for its in shares], gpu, devices, memory
+                    [partial(_run, share) for share in shares], gpu, devices, memory
                 )
                 jobs += zip(submitted, shares, strict=True)
 
@@ -219,9 +219,8 @@ def _run(run_jobs: Sequence[RunJob]) -> None:
                 if job.num_tasks == 1:
                     print(run_job.failure(outcome))
                     continue
-                if not run_job.folder.failure_log(
-                    run_job.spec.run
-                ).exists():  # The first has the cause.
+                # The rank that fails first has the cause.
+                if not run_job.folder.failure_log(run_job.spec.run).exists():
                     run_job.failure(outcome)
                 sys.exit(1)  # srun then ends the ranks that wait for this one.
 
