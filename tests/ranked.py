@@ -1,13 +1,17 @@
 """Jobs for workers, alone or as the ranks of a run. Workers can import this file, but no test."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-from shiftbench.benchmark.run.trials import LastState
+from shiftbench.benchmark.plan.spec import RunSpec
+from shiftbench.benchmark.run.fitting import WorkDirectory, fit
+from shiftbench.benchmark.run.trials import Cut, LastState
 from shiftbench.methods.nn.distributed import rank, world_size
 from shiftbench.methods.nn.encoders import Backbone
 from shiftbench.methods.registry import registered
@@ -45,6 +49,28 @@ class Train:
         predictions = fit_predict(method, data, last := LastState())
         assert any(not value.equal(first[name]) for name, value in method.named_parameters())
         return from_each_rank((last.state | {"scores": predictions.unknown_score.numpy()}, seen))
+
+
+@dataclass
+class FitUntil:
+    """Fit until a share of the steps is passed. Returns each rank's progress and last state."""
+
+    spec: RunSpec
+    folder: Path
+    share: float = 1
+
+    def __call__(self, report):
+        shares, state, last = [], None, LastState()
+
+        def follow(share):
+            shares.append(share)
+            if share > self.share:
+                raise Cut
+
+        with suppress(Cut):
+            fit(self.spec, follow, WorkDirectory(self.folder, checkpoint_every=0), [last])
+            state = last.state
+        return from_each_rank((shares, state))
 
 
 class Masks:

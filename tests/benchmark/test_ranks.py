@@ -1,5 +1,7 @@
 """One run on two processes, through Lightning's DDP."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +12,12 @@ from shiftbench.benchmark.launch import slots as device_slots
 from shiftbench.benchmark.launch.messages import Done
 from shiftbench.benchmark.launch.pool import Pool
 from shiftbench.benchmark.launch.slots import slots
+from shiftbench.benchmark.plan.options import Options
+from shiftbench.benchmark.plan.plan import plan
 from shiftbench.benchmark.results.records import Record
 from shiftbench.methods import GradientMethod
 from shiftbench.methods.registry import registered
-from tests.ranked import Masks, SecondRankDies, Train
+from tests.ranked import FitUntil, Masks, SecondRankDies, Train
 
 GRADIENT = {name: m for name, m in registered().items() if issubclass(m, GradientMethod)}
 NAMING = [name for name, method in GRADIENT.items() if method.designed_for == ("open-domain",)]
@@ -58,6 +62,18 @@ def test_dance_on_two_ranks_equals_dance_on_one(pool, steps_per_call):
 def test_the_ranks_agree_in_all_weights_banks_and_queues(pool, method, steps_per_call):
     (first, _), (second, _) = result(pool, Train(method, steps_per_call=steps_per_call))
     np.testing.assert_equal(first, second)
+
+
+@pytest.mark.parametrize("method", ["dance", "sta"])
+def test_a_run_on_two_ranks_resumes_exactly(pool, method, tmp_path):
+    options = Options.parse(method=method, pairs="printed:handwritten", track="finetune", steps=12)
+    [spec] = (replace(spec, steps_per_call=2) for spec in plan(options, print))
+    whole = result(pool, FitUntil(spec, tmp_path / "whole"))
+    result(pool, FitUntil(spec, tmp_path / "cut", share=0.6))
+    resumed = result(pool, FitUntil(spec, tmp_path / "cut"))
+    for (every_share, expected), (shares, state) in zip(whole, resumed, strict=True):
+        assert shares == [share for share in every_share if share > 0.6]
+        np.testing.assert_equal(state, expected)
 
 
 def test_each_rank_has_its_own_dropout(pool):

@@ -16,6 +16,7 @@ from shiftbench.benchmark.plan.options import Options
 from shiftbench.benchmark.plan.plan import plan
 from shiftbench.benchmark.results.curves import write_losses
 from shiftbench.benchmark.run.fitting import WorkDirectory, fit, make_trainer
+from shiftbench.benchmark.run.loggers import AppendOnlyCSVLogger
 from shiftbench.datamodules import OpenSet
 from shiftbench.datamodules.loading import loaders
 from shiftbench.methods import Dance, GradientMethod, SourceOnly
@@ -197,6 +198,15 @@ def test_a_kept_checkpoint_opens_as_the_method_that_was_scored(track, tmp_path):
     predictions = make_trainer().predict(model, data)
     assert data.score(predictions)["auroc"] == results.auroc[0]
     assert data.score(predictions)["h_score"] == results.h_score[0]
+
+
+def test_a_new_loss_never_makes_the_logger_rewrite_a_file(tmp_path):
+    logger = AppendOnlyCSVLogger(tmp_path)
+    for step, name in enumerate(["first", "first", "second"]):
+        logger.log_metrics({name: 0.5}, step)
+        logger.save()
+    logs = [file.read_text().split() for file in sorted(tmp_path.rglob("metrics.csv"))]
+    assert logs == [["first,step", "0.5,0", "0.5,1"], ["second,step", "0.5,2"]]
 
 
 def test_a_damaged_checkpoint_costs_only_time(steps, tmp_path, capsys):
