@@ -9,7 +9,7 @@ import pytest
 from shiftbench.datamodules.datasets.catalogue import cards
 from shiftbench.datamodules.errors import InputError
 from shiftbench.datamodules.task import UNKNOWN
-from tests.toys import plant, pose, read
+from tests.toys import make_task, plant, read
 
 HOMES = ("art", "clipart", "product", "real_world")
 ALL, FIRST_25, FIRST_15 = (
@@ -61,7 +61,7 @@ def test_office_home(officehome, setting, splits, sources, targets):
     assert officehome.card.name == "officehome"
     for split in splits:
         for s, t in zip(range(4), (1, 2, 3, 0), strict=True):
-            task, key = pose(officehome, setting, HOMES[s], HOMES[t], split)
+            task, key = make_task(officehome, setting, HOMES[s], HOMES[t], split)
             assert (len(task.source), len(task.target)) == (sources[s], targets[t])
             if setting == "universal":
                 assert (key.labels != UNKNOWN).sum() == (525, 772, 654, 829)[t]
@@ -79,7 +79,7 @@ def test_office_home(officehome, setting, splits, sources, targets):
 )
 def test_visda(visda, setting, splits, classes, images, unknown):
     for split in splits:
-        task, key = pose(visda, setting, "train", "validation", split)
+        task, key = make_task(visda, setting, "train", "validation", split)
         assert (len(task.source), len(task.target)) == (2 * classes, images)
         assert (key.labels == UNKNOWN).sum() == unknown
 
@@ -91,7 +91,7 @@ def test_visdas_class_train_is_not_its_domain_train(visda):
 
 
 def test_i2awa(i2awa, real):
-    task, key = pose(i2awa, "open-domain", "3d2", "awa2")
+    task, key = make_task(i2awa, "open-domain", "3d2", "awa2")
     assert i2awa.card.name == "i2awa"
     assert (len(task.classes), task.new_classes, len(task.source)) == (50, 10, 2970)
     assert ((key.labels < 40).sum(), (key.labels >= 40).sum()) == (29_409, 7_913)
@@ -116,7 +116,7 @@ def test_i2awa(i2awa, real):
     ],
 )
 def test_awa2_serves_the_other_settings(i2awa, setting, classes, shared, unknown):
-    task, key = pose(i2awa, setting, "3d2", "awa2")
+    task, key = make_task(i2awa, setting, "3d2", "awa2")
     assert (len(task.classes), len(set(key.labels) - {UNKNOWN})) == (classes, shared)
     assert (key.labels == UNKNOWN).sum() == unknown
 
@@ -142,12 +142,14 @@ def test_webvision(webvision, name):
     folder, wnids = webvision
     dataset = read(folder, name)
     assert dataset.card.name == "i2webv-incomplete"
-    task, key = pose(dataset, "open-domain", "imagenet", "webvision")
+    task, key = make_task(dataset, "open-domain", "imagenet", "webvision")
     assert (set(task.wnids[:4]), task.new_classes, len(task.source)) == (set(wnids[:4]), 3, 12)
     numbers = [int(re.search(r"(\d+)\.jpg", path)[1]) for path in key.paths]
     assert [task.classes[label] for label in key.labels] == [wnids[n % 7] for n in numbers]
     settings = ("closed", "partial", "open", "universal")
-    sizes = [len(pose(dataset, setting, "imagenet", "webvision")[0].target) for setting in settings]
+    sizes = [
+        len(make_task(dataset, setting, "imagenet", "webvision")[0].target) for setting in settings
+    ]
     assert sizes == [8, 4, 14, 10]
 
 

@@ -19,8 +19,8 @@ def numbers(paths):
     return np.array(paths, float)[:, None]
 
 
-def filled(domain, recipe):
-    store = Store.of(domain, "test", recipe)
+def filled(domain, key):
+    store = Store.of(domain, "test", key)
     for shard in store.missing():
         shard.fill(numbers)
     return store
@@ -41,7 +41,7 @@ def test_a_changed_image_spoils_at_most_two_shards():
     assert any("7777" in shard.paths for shard in after.missing())
 
 
-def test_another_recipe_shares_nothing():
+def test_another_key_shares_nothing():
     store = filled(domain_of(range(600)), "one")
     assert len(list(Store.of(domain_of(range(600)), "test", "two").missing())) == len(store.shards)
 
@@ -75,8 +75,8 @@ for shard in Store.of(domain_of(range(3000)), "test", sys.argv[1]).shards:
 """
 
 
-def filler(recipe, die_at=0):
-    command = [sys.executable, "-c", FILLER, recipe, str(die_at)]
+def filler(key, die_at=0):
+    command = [sys.executable, "-c", FILLER, key, str(die_at)]
     return subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from shiftbench.datamodules.datasets import digests
 from shiftbench.datamodules.errors import InputError
 from shiftbench.datamodules.images import Preprocessing, decode
-from tests.toys import plant, pose, read
+from tests.toys import make_task, plant, read
 
 CLASSES = ("back_pack", "café mug", "zebra")
 PATHS = [f"{d}/{c}/{i} a.jpg" for d in ("Real World", "art") for c in CLASSES for i in range(2)]
@@ -65,7 +65,7 @@ def test_other_image_modes_give_the_same_labelled_pixels(digits, copy):
         file.unlink()
 
     def labelled_pixels(dataset):
-        _, key = pose(dataset, "open", "handwritten", "printed")
+        _, key = make_task(dataset, "open", "handwritten", "printed")
         pixels = decode(
             [dataset.origin / path for path in key.paths], Preprocessing(8, 8, (0,), (1,))
         )
@@ -203,7 +203,7 @@ TABLE = "name,wnid,known\nback_pack,n02769748,1\ncafé mug,n03063599,1\nzebra,n0
 )
 def test_a_class_table_gives_the_open_domain_split(own, text):
     (own / "classes.csv").write_bytes(text.encode())
-    task, _ = pose(read(own), "open-domain", "art", "Real World")
+    task, _ = make_task(read(own), "open-domain", "art", "Real World")
     assert (task.wnids, task.new_classes) == (("n02769748", "n03063599", "n02391049"), 1)
 
 

@@ -8,7 +8,7 @@ from shiftbench.datamodules.datasets.catalogue import cards
 from shiftbench.datamodules.errors import InputError
 from shiftbench.datamodules.settings import SETTINGS, find_setting
 from shiftbench.datamodules.task import UNKNOWN, UNLABELLED
-from tests.toys import pose
+from tests.toys import make_task
 
 DOMAINS = ("amazon", "dslr", "webcam")
 
@@ -25,7 +25,7 @@ DOMAINS = ("amazon", "dslr", "webcam")
 def test_office31_has_the_published_sizes(office31, setting, counts, sources, targets, unknown):
     assert SETTINGS[setting].split(office31.card).counts == counts
     for s, t in permutations(range(3), 2):
-        task, key = pose(office31, setting, DOMAINS[s], DOMAINS[t])
+        task, key = make_task(office31, setting, DOMAINS[s], DOMAINS[t])
         assert (len(task.source), len(task.target)) == (sources[s], targets[t])
         assert (key.labels == UNKNOWN).sum() == unknown[t]
 
@@ -37,7 +37,7 @@ def test_office31_has_the_images_of_dances_lists(office31, real, setting, suffix
         lines = real(f"lists/dance/{name}_{suffix}.txt").read_text().splitlines()
         return {path.removeprefix("data/"): int(label) for path, label in map(str.split, lines)}
 
-    task, key = pose(office31, setting, source, target)
+    task, key = make_task(office31, setting, source, target)
     theirs, their_target = listed(f"source_{source}"), listed(f"target_{target}")
     ours = [office31.domains[source].paths[image] for image in task.source.images]
     assert sorted(ours) == sorted(theirs)
@@ -50,7 +50,7 @@ def test_office31_has_the_images_of_dances_lists(office31, real, setting, suffix
 
 
 def test_a_task_gives_no_target_label_away(digits):
-    task, key = pose(digits, "universal", "printed", "handwritten")
+    task, key = make_task(digits, "universal", "printed", "handwritten")
     assert set(task.target.labels) == {UNLABELLED}
     assert task.classes == tuple(sorted(task.classes))
     position = np.arange(len(key.labels)) // 100
@@ -58,7 +58,7 @@ def test_a_task_gives_no_target_label_away(digits):
 
 
 def test_the_key_matches_the_folders(digits):
-    _, key = pose(digits, "universal", "handwritten", "printed")
+    _, key = make_task(digits, "universal", "handwritten", "printed")
     for path, label in zip(key.paths, key.labels, strict=True):
         folder = path.split("/")[1]
         assert folder in "789" if label == UNKNOWN else folder == key.classes[label]
@@ -96,17 +96,17 @@ def test_other_suites_open_splits(office31, split, counts, first_shared, target)
     assert ("pen" in chosen.target_private) == (split in ("uniood", "glc"))
     assert ("projector" in chosen.target_private) == (split in ("tllib", "ros"))
     if target:
-        assert len(pose(office31, "open", "amazon", "webcam", split)[0].target) == target
+        assert len(make_task(office31, "open", "amazon", "webcam", split)[0].target) == target
 
 
 def test_busto_labels_the_sources_unknowns(office31):
-    task, key = pose(office31, "open", "amazon", "webcam", "busto")
+    task, key = make_task(office31, "open", "amazon", "webcam", "busto")
     assert (len(task.classes), len(task.source), len(key.labels)) == (10, 1808, 564)
     assert (task.source.labels == UNKNOWN).sum() == 1808 - 958
 
 
 def test_busto_semi_grants_three_labels_a_class_and_scores_the_rest(office31):
-    task, key = pose(office31, "open", "amazon", "webcam", "busto-semi")
+    task, key = make_task(office31, "open", "amazon", "webcam", "busto-semi")
     granted = np.flatnonzero(task.target.labels != UNLABELLED)
     assert np.bincount(task.target.labels[granted]).tolist() == [3] * 10
     paths = [office31.domains["webcam"].paths[image] for image in task.target.images[granted]]
@@ -119,7 +119,7 @@ def test_busto_semi_grants_three_labels_a_class_and_scores_the_rest(office31):
 
 def test_the_subsampled_protocol_draws_from_the_seed(office31):
     def source(domain, seed):
-        return pose(office31, "open", domain, "dslr", "busto-subsampled", seed)[0].source
+        return make_task(office31, "open", domain, "dslr", "busto-subsampled", seed)[0].source
 
     assert (len(source("amazon", 0)), len(source("webcam", 0))) == (20 * 20, 20 * 8)
     assert np.array_equal(source("amazon", 0).images, source("amazon", 0).images)
@@ -128,7 +128,7 @@ def test_the_subsampled_protocol_draws_from_the_seed(office31):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_weak_protocol(office31, seed):
-    task, key = pose(office31, "weak", "dslr", "webcam", seed=seed)
+    task, key = make_task(office31, "weak", "dslr", "webcam", seed=seed)
     labelled, present = [], []
     for side in (task.source, task.target):
         assert (side.labels == UNKNOWN).sum() == 9
@@ -147,13 +147,13 @@ def test_the_weak_protocol(office31, seed):
 
 
 def test_the_weak_split_depends_on_the_seed_alone(digits):
-    first, again, other = (pose(digits, "weak", *digits.domains, seed=s)[1] for s in (0, 0, 1))
+    first, again, other = (make_task(digits, "weak", *digits.domains, seed=s)[1] for s in (0, 0, 1))
     assert first.paths == again.paths
     assert first.classes != other.classes
 
 
 def test_open_domain_names_its_new_classes(digits):
-    task, key = pose(digits, "open-domain", "printed", "handwritten")
+    task, key = make_task(digits, "open-domain", "printed", "handwritten")
     assert (task.classes[-task.new_classes :], task.wnids[-1]) == (("7", "8", "9"), "n13745270")
     assert set(task.source.labels) == set(range(7))
     assert set(key.labels) == set(range(10))

@@ -8,22 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from shiftbench.benchmark.run.fitting import fit_predict
-from shiftbench.datamodules.task_module import TaskDataModule
 from shiftbench.methods import (
     UNLABELLED,
     CosineHead,
     Predictions,
-    Recipe,
     Solver,
     entropy,
     reject_by_entropy,
 )
 from shiftbench.methods.deep.source_only import SourceOnly
 from shiftbench.methods.solvers.linear import class_means, distances
-from tests.toys import toy_problem, toy_task
+from tests.toys import fit_predict, toy_data, toy_task
 
-SHORT = Recipe(steps=7, batch_size=5)
+SHORT = {"steps": 7, "batch_size": 5}
 
 
 def test_stages_have_their_own_parts_and_may_draw_matched_pairs():
@@ -33,7 +30,6 @@ def test_stages_have_their_own_parts_and_may_draw_matched_pairs():
         def build(self):
             self.head = CosineHead(self.encoder.width, len(self.task.classes))
             self.graph = nn.Linear(6, self.encoder.width)
-            self.pairs_seen = set()
 
         def stages(self):
             nearest = torch.cdist(self.features("target"), self.features("source")).argmin(1)
@@ -49,7 +45,7 @@ def test_stages_have_their_own_parts_and_may_draw_matched_pairs():
 
         def joint(self, batch):
             rows = torch.stack([batch.source_rows, batch.target_rows], 1)
-            self.pairs_seen |= set(map(tuple, rows.tolist()))
+            pairs_seen.update(map(tuple, rows.tolist()))
             return {"entropy": entropy(self.head(self.embed(batch)[1])).mean()}
 
         def after_step(self, batch):
@@ -58,13 +54,13 @@ def test_stages_have_their_own_parts_and_may_draw_matched_pairs():
                 moved = {n for n, part in parts.items() if next(part.parameters()).grad is not None}
                 trained.append(moved)
 
-    trained = []
-    data, encoder = toy_problem("finetune")
-    method = Staged(data.task, encoder, recipe=SHORT)
+    trained, pairs_seen = [], set()
+    data = toy_data("finetune")
+    method = Staged.from_datamodule(data, steps=3 * 7, batch_size=5)
     fit_predict(method, data)
     assert trained == [{"encoder", "head"}, {"graph"}, {"head"}]
-    assert len(method.pairs_seen) == 35
-    assert method.pairs_seen <= set(map(tuple, method.pairs.tolist()))
+    assert len(pairs_seen) == 35
+    assert pairs_seen <= set(map(tuple, method.pairs.tolist()))
 
 
 def test_a_stage_can_relabel_the_whole_target_at_intervals():
@@ -88,8 +84,8 @@ def test_a_stage_can_relabel_the_whole_target_at_intervals():
             return {"pseudo": F.cross_entropy(self.head(target), self.pseudo[batch.target_rows])}
 
     events = []
-    data, encoder = toy_problem("finetune")
-    fit_predict(SourceFree(data.task, encoder, recipe=SHORT), data)
+    data = toy_data("finetune")
+    fit_predict(SourceFree.from_datamodule(data, steps=2 * 7, batch_size=5), data)
     refresh, step = ("refresh", False), ("step", True)
     assert events == [refresh, step, step, step] * 2 + [refresh, step]
 
@@ -102,8 +98,8 @@ def test_a_decision_can_weigh_all_images_at_once():
             logits = self.head(features)
             return Predictions.from_logits(logits, h := entropy(logits), h > h.median())
 
-    data, encoder = toy_problem("finetune", target=301)
-    assert fit_predict(Quota(data.task, encoder, recipe=SHORT), data).rejected.sum() == 150
+    data = toy_data("finetune", target=301)
+    assert fit_predict(Quota.from_datamodule(data, **SHORT), data).rejected.sum() == 150
 
 
 def test_a_solver_can_learn_from_and_predict_both_domains():
@@ -116,12 +112,12 @@ def test_a_solver_can_learn_from_and_predict_both_domains():
             _, means = class_means((source + target).labelled)
             return reject_by_entropy(-torch.tensor(distances((source + target).features, means)))
 
-    data, encoder = toy_problem(source=60, target=60)
     truth = np.arange(60) % 6
     granted = np.arange(60) < 30
     labels = [np.where(granted & (truth % 2 == parity), truth, UNLABELLED) for parity in (1, 0)]
     task = replace(toy_task(*labels), scored=("source", "target"))
-    predictions = fit_predict(Prototypes(task, encoder), TaskDataModule(task, data.inputs))
+    data = toy_data(source=60, target=60, task=task)
+    predictions = fit_predict(Prototypes.from_datamodule(data), data)
     expected = np.r_[truth[task.source.unlabelled], truth[task.target.unlabelled]]
     assert (predictions.labels.numpy() == expected).mean() > 0.9
     assert Prototypes.obstacle(task, "finetune")
@@ -137,9 +133,10 @@ def test_batchnorm_sees_the_domains_apart_or_together(joint, passes):
             source, target = self.embed(batch)
             return {"gap": (source - target).square().mean()}
 
-    data, encoder = toy_problem("finetune")
-    fit_predict(Both(data.task, encoder, recipe=SHORT), data)
-    assert encoder.network[1].num_batches_tracked == passes
+    data = toy_data("finetune")
+    method = Both.from_datamodule(data, **SHORT)
+    fit_predict(method, data)
+    assert method.encoder.network[1].num_batches_tracked == passes
 
 
 def test_divergence_is_an_error_and_not_a_score():
@@ -147,9 +144,9 @@ def test_divergence_is_an_error_and_not_a_score():
         def losses(self, batch):
             return {"source": super().losses(batch)["source"] / 0}
 
-    data, encoder = toy_problem()
+    data = toy_data()
     with pytest.raises(FloatingPointError, match="'source' is not finite"):
-        fit_predict(Diverging(data.task, encoder, recipe=SHORT), data)
+        fit_predict(Diverging.from_datamodule(data, **SHORT), data)
 
 
 @pytest.mark.parametrize(

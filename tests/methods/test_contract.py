@@ -23,7 +23,7 @@ CASES = [
 
 @pytest.fixture(autouse=True)
 def without_tsne(monkeypatch):
-    """It takes seconds on a thousand images. `test_rivals.py` runs it on fewer."""
+    """It takes seconds on a thousand images. `test_deep.py` runs it on fewer."""
     monkeypatch.setattr(SourceFree, "count_classes", lambda self, unit, multiples: 10)
 
 

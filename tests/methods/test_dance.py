@@ -1,21 +1,19 @@
 import copy
 import math
-from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from shiftbench.benchmark.run.fitting import fit_predict
 from shiftbench.methods import Recipe
 from shiftbench.methods.catalogue.recipe import FROZEN
+from shiftbench.methods.deep import dance
 from shiftbench.methods.deep.dance import Dance, entropy_separation
 from shiftbench.methods.deep.source_only import SourceOnly
-from shiftbench.methods.nn import bank
-from tests.toys import toy_problem
+from tests.toys import fit_predict, toy_data
 
 
-def guarded_entropy(logits):
+def entropy_with_eps(logits):
     return -sum(p * torch.log(p + 1e-5) for p in torch.stack(logits).softmax(0))
 
 
@@ -29,8 +27,8 @@ def direct_loss(prototypes, memory, source, labels, target, rows):
         own = [w @ f / 0.05 for w in prototypes]
         banked = [masked if j in rows else v @ f / 0.05 for j, v in enumerate(memory)]
         live = [masked if b == a else g @ f / 0.05 for b, g in enumerate(target)]
-        total += 0.05 * guarded_entropy(own + banked + live)
-        distance = abs(guarded_entropy(own) - math.log(len(prototypes)) / 2)
+        total += 0.05 * entropy_with_eps(own + banked + live)
+        distance = abs(entropy_with_eps(own) - math.log(len(prototypes)) / 2)
         total -= 0.05 * (distance if distance > 0.5 else 0.5)
     return total / len(target)
 
@@ -38,12 +36,15 @@ def direct_loss(prototypes, memory, source, labels, target, rows):
 @pytest.mark.parametrize("track", ["frozen", "finetune"])
 def test_training_equals_a_direct_statement_of_the_algorithm(track):
     class Watched(Dance):
+        frozen_recipe = finetune_recipe = Recipe()
+
         def before_step(self, batch):
             batches.append(copy.deepcopy(batch))
 
     batches = []
-    data, encoder = toy_problem(track, target=14)
-    method = Watched(data.task, encoder, recipe=Recipe(steps=6, batch_size=4))
+    data = toy_data(track, target=14)
+    method = Watched.from_datamodule(data, steps=6, batch_size=4)
+    encoder = method.encoder
     network = copy.deepcopy(getattr(encoder, "network", torch.nn.Identity())).train()
     prototypes = method.head.weight.detach().clone().requires_grad_()
     fit_predict(method, data)
@@ -52,8 +53,8 @@ def test_training_equals_a_direct_statement_of_the_algorithm(track):
     groups = [{"params": [prototypes]}, {"params": list(network.parameters())}]
     optimizer = torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=5e-4)
     for i, batch in enumerate(batches):
-        for group, rate in zip(optimizer.param_groups, (0.01, 0.001), strict=True):
-            group["lr"] = rate * (1 + 10 * i / 6) ** -0.75
+        for group, lr in zip(optimizer.param_groups, (0.01, 0.001), strict=True):
+            group["lr"] = lr * (1 + 10 * i / 6) ** -0.75
         prototypes.data = F.normalize(prototypes.data)
         source, target = F.normalize(network(batch.source)), F.normalize(network(batch.target))
         rows = batch.target_rows.tolist()
@@ -66,22 +67,30 @@ def test_training_equals_a_direct_statement_of_the_algorithm(track):
 
     assert len(batches) == 6
     torch.testing.assert_close(method.head.weight, F.normalize(prototypes))
-    torch.testing.assert_close(method.bank.vectors * method.bank.seen[:, None], memory)
+    # The Gram matrix of frozen features stands in for the bank's vectors.
+    vectors = F.normalize(method.features("target")) if track == "frozen" else method.bank.vectors
+    torch.testing.assert_close(vectors * method.bank.seen[:, None], memory)
     if track == "finetune":
         torch.testing.assert_close(encoder.network.state_dict(), network.state_dict())
 
 
-def test_cosines_computed_once_equal_those_of_the_bank():
-    features = torch.randn(9, 5, generator=torch.Generator().manual_seed(0))
-    plain, fixed = bank.MemoryBank(9, 5), bank.MemoryBank(9, 5)
-    fixed.fix(features)
-    assert fixed.gram is not None
-    for rows in torch.tensor([[0, 4, 7], [1, 4, 8], [2, 3, 0]]):
-        batch = features[rows]
-        torch.testing.assert_close(fixed.cosines(rows, batch), plain.cosines(rows, batch))
-        for memory in (plain, fixed):
-            memory.remember(rows, batch)
-            memory.after_step()
+def test_cosines_computed_once_equal_those_of_the_bank(monkeypatch):
+    class Watched(Dance):
+        def cosines(self, batch, target):
+            steps.append(super().cosines(batch, target))
+            return steps[-1]
+
+    def train():
+        data = toy_data(target=9)
+        method = Watched.from_datamodule(data, steps=5, batch_size=4)
+        fit_predict(method, data)
+        return method.bank.vectors
+
+    steps = []
+    assert not train().any()
+    monkeypatch.setattr(dance, "GRAM_LIMIT", 8)
+    assert train().any()
+    torch.testing.assert_close(steps[:5], steps[5:])
 
 
 def test_separation_pushes_outward_and_leaves_the_margin_alone():
@@ -97,20 +106,20 @@ def test_separation_pushes_outward_and_leaves_the_margin_alone():
 @pytest.mark.parametrize(("track", "adapter"), [("finetune", False), ("frozen", True)])
 def test_each_loss_acts_once_the_features_can_train(loss, track, adapter):
     def scores(**options):
-        data, encoder = toy_problem(track)
-        config = Dance.Config(adapter=adapter, **options)
-        method = Dance(data.task, encoder, config, replace(FROZEN, steps=40, batch_size=8))
+        data, recipe = toy_data(track), vars(FROZEN) | {"steps": 40, "batch_size": 8}
+        method = Dance.from_datamodule(data, adapter=adapter, **recipe, **options)
         return fit_predict(method, data).unknown_score
 
     assert (scores() - scores(**{loss: 0})).abs().max() > 1e-3
 
 
 def test_source_only_never_shows_the_target_to_batchnorm():
-    def state(method, darken):
-        data, encoder = toy_problem("finetune")
-        data.inputs["target"].rows.values //= darken
-        fit_predict(method(data.task, encoder, recipe=Recipe(steps=3)), data)
-        return torch.cat([value.flatten() for value in encoder.state_dict().values()])
+    def state(method_class, darken):
+        data = toy_data("finetune")
+        data.task_data.inputs["target"].storage.values //= darken
+        method = method_class.from_datamodule(data, steps=3)
+        fit_predict(method, data)
+        return torch.cat([value.flatten() for value in method.encoder.state_dict().values()])
 
     assert torch.equal(state(SourceOnly, 1), state(SourceOnly, 4))
     assert not torch.equal(state(Dance, 1), state(Dance, 4))

@@ -4,7 +4,6 @@ import pytest
 from sklearn.svm import SVC
 
 from shiftbench.methods import UNLABELLED, Samples
-from shiftbench.methods.nn.encoders import Encoder
 from shiftbench.methods.solvers.classifiers import classify
 from shiftbench.methods.solvers.daod import Daod, estimate_mu, mmd_factor, regression
 from shiftbench.methods.solvers.linear import unit_rows
@@ -21,7 +20,7 @@ def test_the_low_rank_route_equals_a_dense_solve(mu, target_classes):
     expected = direct.daod(source.features, source.labels, target.features, guesses, mu)
 
     hidden = Samples(target.features, np.full(55, UNLABELLED))
-    daod = Daod(toy_task(source.labels, hidden.labels), Encoder(12), Daod.Config(mu=mu))
+    daod = Daod(in_features=12, task=toy_task(source.labels, hidden.labels), mu=mu)
     found = daod.solve(source, hidden)
     assert np.array_equal(found.labels, expected[:, :4].argmax(1))
     assert np.allclose(found.unknown_score, expected[:, 4] - expected[:, :4].max(1), atol=1e-10)

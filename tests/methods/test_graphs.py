@@ -1,4 +1,5 @@
 import json
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from shiftbench.datamodules.errors import InputError
 from shiftbench.methods.deep.uodtn import vectors
 from shiftbench.methods.deep.uodtn.gcn import Gcn
 from shiftbench.methods.deep.uodtn.graph import Graph, imagenet_rows
+from tools.wordnet import derive
 
 TIGER, LION, WHALE, SHEEP, CHIHUAHUA = (
     "n02129604",
@@ -26,8 +28,8 @@ def test_the_shipped_table_is_what_the_script_derives():
     nouns = Path("/usr/share/wordnet/data.noun")
     if not nouns.exists():
         pytest.skip("needs Debian's wordnet-base")
-    shipped = wordnet.lzma.decompress(wordnet.TABLE.read_bytes()).decode()
-    assert shipped.splitlines() == wordnet.derive(nouns.read_text()).splitlines()
+    shipped = lzma.decompress(wordnet.TABLE.read_bytes()).decode()
+    assert shipped.splitlines() == derive(nouns.read_text()).splitlines()
 
 
 def test_the_graph_of_webvision(real):

@@ -8,15 +8,16 @@ from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
 from examples.surf_features import convert
-from shiftbench.methods import UNKNOWN, Samples
+from shiftbench.methods import UNKNOWN, UNLABELLED, Samples
 from shiftbench.methods.solvers.classifiers import classify, open_set_neighbour, platt
 from shiftbench.methods.solvers.coral import Coral
 from shiftbench.methods.solvers.gfk import kernel_root
 from shiftbench.methods.solvers.linear import principal_axes, standardise, unit_rows
 from shiftbench.methods.solvers.sa import Sa
 from shiftbench.methods.solvers.tca import Tca, transfer_components
-from tests.toys import blobs, mean_scores
+from tests.toys import blobs, mean_scores, toy_task
 
+TASK = toy_task([0, 1, 2], [UNLABELLED])
 SIZES = [8, 60]
 """Fewer and more images than the 12 dimensions, which take different routes."""
 
@@ -81,7 +82,7 @@ def test_the_flow_kernel_is_the_integral_along_the_geodesic():
 def test_coral_equals_its_formula(size):
     source, target = blobs(size, 3), blobs(size + 1, 4, shift=1)
     roots = [linalg.sqrtm(np.cov(d.features.T) + np.eye(12)) for d in (source, target)]
-    mapped, unchanged = Coral(None, None).transform(source, target)
+    mapped, unchanged = Coral(in_features=12, task=TASK).transform(source, target)
     assert np.allclose(mapped, source.features @ np.linalg.inv(roots[0]) @ roots[1])
     assert np.array_equal(unchanged, target.features)
 
@@ -89,7 +90,7 @@ def test_coral_equals_its_formula(size):
 def test_subspace_alignment_gives_the_papers_similarity():
     source, target = blobs(30, 3), blobs(40, 4, shift=1)
     ps, pt = (PCA(4).fit(d.features).components_.T for d in (source, target))
-    a, b = Sa(None, None, Sa.Config(components=4)).transform(source, target)
+    a, b = Sa(in_features=12, task=TASK, components=4).transform(source, target)
     assert np.allclose(a @ b.T, source.features @ ps @ ps.T @ pt @ pt.T @ target.features.T)
 
 

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 
 from shiftbench.methods import UNKNOWN, UNLABELLED, Samples
-from shiftbench.methods.nn.encoders import Encoder
 from shiftbench.methods.solvers.shift import neighbours
 from shiftbench.methods.solvers.shift.neighbours import Graph
 from shiftbench.methods.solvers.shift.shift import DAMPING, PULL, Shift, pulled
@@ -24,7 +23,7 @@ def domain(classes, each, shift, seed):
 def fit(source, target, labels=None, **options):
     labels = np.full(len(target), UNLABELLED) if labels is None else labels
     torch.manual_seed(0)
-    method = Shift(toy_task(source.labels, labels), Encoder(64), Shift.Config(**options))
+    method = Shift(in_features=64, task=toy_task(source.labels, labels), **options)
     return method, method.solve(source, Samples(target.features, labels))
 
 

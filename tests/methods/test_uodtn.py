@@ -11,23 +11,22 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from shiftbench.benchmark import InputError, bench
-from shiftbench.benchmark.run.fitting import fit_predict
 from shiftbench.datamodules.datasets.catalogue import cards
 from shiftbench.datamodules.datasets.folders import walk
-from shiftbench.datamodules.task_module import Batch, TaskDataModule
-from shiftbench.methods.deep.uodtn.baselines import PmdBgcn
+from shiftbench.methods import Batch
+from shiftbench.methods.base.schedule import Schedule
+from shiftbench.methods.deep.uodtn.baselines import PmdBgcn, Zgcn
+from shiftbench.methods.deep.uodtn.classifiers import as_rows
 from shiftbench.methods.deep.uodtn.graph import imagenet_rows
 from shiftbench.methods.deep.uodtn.matching import l1_distances, match
 from shiftbench.methods.deep.uodtn.paired import matching_discrepancy
 from shiftbench.methods.deep.uodtn.uodtn import (
     Uodtn,
-    Zgcn,
     adversarial_discrepancy,
-    as_rows,
     limited_balance,
 )
 from shiftbench.methods.nn.encoders import Encoder
-from tests.toys import picture, run_here, toy_problem
+from tests.toys import fit_predict, picture, run_here, toy_data
 
 TINY = "test_resnet.r160_in1k"
 # Two ImageNet classes and one other are known; sheep is new.
@@ -35,6 +34,7 @@ WNIDS = ("n02129604", "n02129165", "n02403454", "n02411705")
 
 
 def test_l1_distances():
+    torch.manual_seed(0)
     a, b = torch.randn(130, 9), torch.randn(70, 9)
     assert np.allclose(l1_distances(a, b), cdist(a, b, "cityblock"), atol=1e-4)
 
@@ -54,20 +54,27 @@ def test_each_fold_is_matched_as_the_hungarian_algorithm_would(sources, fold):
 
 
 @pytest.fixture
-def problem(tmp_path):
-    """A task on WordNet's graph, with an ImageNet head and word vectors of its own."""
-    (tmp_path / "glove.txt").write_text("tiger 1 0\nlion 1 1\ncow 0 1\nsheep 0 2\nram 1 2\n")
-    data, _ = toy_problem(classes=3)
-    task = replace(data.task, classes=tuple("abcd"), new_classes=1, wnids=WNIDS)
-    head = torch.randn(1000, 33)
-    return TaskDataModule(task, data.inputs), Encoder(32, lambda: head), tmp_path / "glove.txt"
+def build(tmp_path, monkeypatch):
+    """Makes a method and its data on WordNet's graph, with a toy ImageNet head and word vectors."""
+    glove = tmp_path / "glove.txt"
+    glove.write_text("tiger 1 0\nlion 1 1\ncow 0 1\nsheep 0 2\nram 1 2\n")
+    task = replace(toy_data(classes=3).task, classes=tuple("abcd"), new_classes=1, wnids=WNIDS)
+    head = torch.randn(1000, 33, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(Encoder, "imagenet_head", lambda self: head)
+
+    def method_and_data(method_class, **options):
+        method = method_class(in_features=32, task=task, seed=0, glove=glove, **options)
+        return method, toy_data(classes=3, task=task)
+
+    return method_and_data
 
 
-def joint_losses(method_class, problem, **options):
+def joint_losses(method_class, build, **options):
     """The method in evaluation mode, a batch of which some pairs agree, and its losses."""
-    data, encoder, glove = problem
-    config = method_class.Config(glove=glove, adapter=False, **options)
-    method = method_class(data.task, encoder, config).eval()
+    method, _ = build(method_class, adapter=False, **options)
+    [joint] = method.eval().joint_stages()
+    method._schedule = Schedule(method, [replace(joint, find_pairs=None)])
+    torch.manual_seed(0)
     source = 6 * torch.randn(24, 32)
     target = (source + 3 * torch.randn(24, 32)).requires_grad_()
     labels = torch.arange(24) % 3
@@ -77,8 +84,8 @@ def joint_losses(method_class, problem, **options):
 
 @pytest.mark.parametrize("whole_batch", [False, True])
 @pytest.mark.parametrize("form", ["adversarial", "distance"])
-def test_the_joint_losses_equal_their_formulas(problem, form, whole_batch):
-    method, batch, found = joint_losses(Uodtn, problem, form=form, whole_batch=whole_batch)
+def test_the_joint_losses_equal_their_formulas(build, form, whole_batch):
+    method, batch, found = joint_losses(Uodtn, build, form=form, whole_batch=whole_batch)
     ps, pt = method.head(batch.source).softmax(1), method.head(batch.target).softmax(1)
     s = [sum(a[c] * b[c] for c in range(3)) for a, b in zip(ps, pt, strict=True)]
     q = [max(p[:3]) for p in pt]
@@ -95,9 +102,9 @@ def test_the_joint_losses_equal_their_formulas(problem, form, whole_batch):
         images += [(batch.target[i], pt[i], 0) for i in range(24) if q[i] > 0.4 and s[i] > 0.5]
         terms = []
         for f, p, label in images:
-            verdict = method.critic(f[None]).sigmoid()[0, 0]
+            probability = method.critic(f[None]).sigmoid()[0, 0]
             weight = 1 + torch.exp((p * (p + 1e-7).log()).sum())
-            terms.append(-weight * (verdict if label else 1 - verdict).log())
+            terms.append(-weight * (probability if label else 1 - probability).log())
         discrepancy, sign = sum(terms) / len(terms), -(2 / (1 + math.exp(-1)) - 1)
 
     rows, head = method.gcn(), torch.cat([as_rows(method.head.known), as_rows(method.head.new)])
@@ -116,8 +123,8 @@ def test_the_joint_losses_equal_their_formulas(problem, form, whole_batch):
     torch.testing.assert_close(ours, sign * plain, rtol=1e-2, atol=1e-4)
 
 
-def test_the_baselines_losses_equal_their_formulas(problem):
-    method, batch, found = joint_losses(PmdBgcn, problem)
+def test_the_baselines_losses_equal_their_formulas(build):
+    method, batch, found = joint_losses(PmdBgcn, build)
     mass = sum(p[3] for p in method.head(batch.target).softmax(1)) / 24
     torch.testing.assert_close(found["balance"], -0.4 * mass)
     torch.testing.assert_close(
@@ -126,6 +133,7 @@ def test_the_baselines_losses_equal_their_formulas(problem):
 
 
 def test_an_empty_gate_or_mask_gives_no_loss_and_no_nan():
+    torch.manual_seed(0)
     x, nobody = torch.rand(6, 3, requires_grad=True), torch.zeros(3, dtype=torch.bool)
     for loss in (limited_balance(x[0], nobody, 0.3), matching_discrepancy(x[:3], x[3:], nobody)):
         assert loss == 0
@@ -135,14 +143,11 @@ def test_an_empty_gate_or_mask_gives_no_loss_and_no_nan():
     assert limited_balance(torch.zeros(3), ~nobody, 0.3).isfinite()
 
 
-def test_imagenets_rows_stay_frozen_and_the_head_starts_as_the_graphs_output(problem):
-    data, encoder, glove = problem
-    method = Zgcn(
-        data.task, encoder, Zgcn.Config(glove=glove), replace(Zgcn.frozen_recipe, steps=8)
-    )
+def test_imagenets_rows_stay_frozen_and_the_head_starts_as_the_graphs_output(build):
+    method, data = build(Zgcn, steps=16)
     before = method.source_rows().detach()
     fit_predict(method, data)
-    pretrained = encoder.imagenet_head()
+    pretrained = method.encoder.imagenet_head()
     assert torch.equal(
         method.source_rows()[:2], pretrained[[imagenet_rows()[w] for w in WNIDS[:2]]]
     )
@@ -169,7 +174,7 @@ def test_each_loss_changes_the_predictions(track, method, option):
     values = {f"{method}.{option}": [0, 3]}
     if method in ("uodtn-distance", "sgmd"):  # So short a run is not sure enough to open the gate.
         values[f"{method}.gate"] = 0.05
-    options = {"track": track, "pairs": "handwritten:printed", "steps": 30, "set": values}
+    options = {"track": track, "pairs": "handwritten:printed", "steps": 90, "set": values}
     (_, without), (_, with_it) = run_here(setting="uodr", method=method, **options)
     assert (without.label != with_it.label).any()
 
@@ -202,7 +207,7 @@ def test_i2awa_runs_from_its_official_layout(tiny, tmp_path):
 
 
 def test_fine_tuning_runs_on_real_pictures(tiny, real, tmp_path):
-    options = {"method": "uodtn", "track": "finetune", "steps": 2, "out": tmp_path}
+    options = {"method": "uodtn", "track": "finetune", "steps": 3, "out": tmp_path}
     results = bench(**tiny, **options, dataset=real("animals_od"))
     assert results.known_accuracy.between(0, 100).tolist() == [True]
 

@@ -12,17 +12,17 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from shiftbench.benchmark.run.fitting import fit_predict
 from shiftbench.methods import Batch
+from shiftbench.methods.base.schedule import Schedule
 from shiftbench.methods.deep import glc
 from shiftbench.methods.deep.san import HalfDropout
 from shiftbench.methods.deep.source_free import SourceFree
 from shiftbench.methods.deep.uniot.transport import unbalanced
 from shiftbench.methods.registry import registered
-from tests.toys import toy_problem
+from tests.toys import fit_predict, toy_data
 
 B, K, STEP = 5, 6, 1600
-STRENGTH = 2 / (1 + math.exp(-STEP / 1000)) - 1
+GRL_LAMBDA = 2 / (1 + math.exp(-STEP / 1000)) - 1
 
 
 def mean(values):
@@ -38,14 +38,14 @@ def bce(p, label):
     return -(p if label else 1 - p).log()
 
 
-def domain(critic, x, ws=(1,) * B, wt=(1,) * B):
-    def side(features, weights, label):
+def domain(discriminator, x, ws=(1,) * B, wt=(1,) * B):
+    def of_domain(features, weights, label):
         return mean(
-            w * bce(critic(u[None]).sigmoid()[0, 0], label)
+            w * bce(discriminator(u[None]).sigmoid()[0, 0], label)
             for u, w in zip(features, weights, strict=True)
         )
 
-    return side(x.us, ws, 1) + side(x.ut, wt, 0)
+    return of_domain(x.us, ws, 1) + of_domain(x.ut, wt, 0)
 
 
 def cross_entropy(ps, labels):
@@ -109,7 +109,7 @@ def rtn(m, x):
 
 
 def pada(m, x):
-    m.untrained, m.features = False, lambda role: x.ut.detach()
+    m.features = lambda role: x.ut.detach()
     with torch.no_grad():
         m.weigh_classes()
         g = mean((z / 0.1).softmax(0) for z in m.head(x.ut))
@@ -131,7 +131,7 @@ def iwan(m, x):
 
 
 def san(m, x):
-    def verdict(k, u):
+    def probability(k, u):
         for i, layer in enumerate(m.critics[::3]):
             u = (u.relu() if i else u) @ layer.weight[k] + layer.bias[k, 0]
         return u.sigmoid()[0]
@@ -141,7 +141,7 @@ def san(m, x):
         for i, (u, p) in enumerate(zip([*x.us, *x.ut], [*x.ps, *x.pt], strict=True))
     ]
     terms = torch.stack(
-        [mean(bce(verdict(k, p[k] * u), label) for u, p, label in images) for k in range(K)]
+        [mean(bce(probability(k, p[k] * u), label) for u, p, label in images) for k in range(K)]
     )
     g = mean(p for _, p, _ in images)
     # The value is the plain sum; the gradient of discriminator k's term is scaled by its g.
@@ -173,6 +173,7 @@ def osbp(m, x):
 
 
 def sta(m, x):
+    m.schedule.index = 1
     v = m.separator(x.ut).softmax(1)[:, 0].detach()
     x = SimpleNamespace(us=m.bottleneck(x.us), ut=m.bottleneck(x.ut), y=x.y)
     pt = m.head(x.ut).softmax(1)
@@ -218,7 +219,7 @@ def ovanet(m, x):
 
 
 REVERSED = {
-    "domain": -STRENGTH,
+    "domain": -GRL_LAMBDA,
     "boundary": -1,
     "weighing": 0,
     "auxiliary_domain": 0,
@@ -229,12 +230,11 @@ REVERSED = {
 
 def prepared(name, **options):
     """A method in evaluation mode, a batch, and its features and probabilities."""
-    data, encoder = toy_problem()
     method_class = registered()[name]
-    m = method_class(
-        data.task, encoder, method_class.Config(**options), method_class.finetune_recipe
-    ).eval()
-    m.data = data
+    recipe = vars(method_class.finetune_recipe)
+    m = method_class.from_datamodule(toy_data(), **recipe, **options).eval()
+    m.trainer, m._schedule = SimpleNamespace(global_step=STEP), Schedule(m, m.stages())
+    torch.manual_seed(0)
     inputs = (3 * torch.randn(2, B, 32)).requires_grad_()
     y, rows = torch.tensor([0, 2, 2, 5, 1]), torch.tensor([3, 0, 7, 9, 4])
     batch = Batch(inputs[0], inputs[1], y, y, rows, rows, torch.tensor(float(STEP)))
@@ -288,8 +288,17 @@ def test_stas_first_stage():
         "separator": mean(bce(v[i], 1) for i in order[:2]) + mean(bce(v[i], 0) for i in order[-2:]),
     }
     torch.testing.assert_close(m.separate(batch), expected)
-    early = replace(batch, step=torch.tensor(499.0))
-    assert m.separate(early)["separator"] == m.losses(early)["unknown"] == 0
+
+
+@pytest.mark.parametrize(("stage", "term", "start"), [(0, "separator", 500), (1, "unknown", 1500)])
+def test_each_of_stas_stages_gains_a_term_in_its_second_phase(stage, term, start):
+    m, batch, _ = prepared("sta")
+    m.schedule.index = stage
+    before, after = (
+        m.schedule.stage.losses(replace(batch, step=torch.tensor(float(step))))[term]
+        for step in (start - 1, start)
+    )
+    assert before == 0 < after
 
 
 def iterated_transport(cosines, shares):
@@ -316,8 +325,7 @@ def test_newton_finds_the_fixed_point_of_unbalanced_transport(seed):
 @pytest.mark.parametrize("sure", [False, True], ids=["few positives", "many positives"])
 def test_uniots_losses(sure):
     m, batch, x = prepared("uniot", prototypes=40, queue=40, memory=0.7)
-    m.stages()
-    queue, w = m.queue, m.head.weight.detach()
+    queue, w = m.queue.vectors, m.head.weight.detach()
     with torch.no_grad():
         m.fill_queue()
         if sure:
@@ -326,7 +334,7 @@ def test_uniots_losses(sure):
             w[:2] = F.normalize(x.ut[:2])
     found, f = m.losses(batch), F.normalize(x.ut).detach()
 
-    older = [q for q, row in zip(queue, m.queued_rows, strict=True) if row not in x.rows]
+    older = [q for q, row in zip(queue, m.queued_rows.vectors, strict=True) if row not in x.rows]
     neighbours = [max([*older, *f[:a], *f[a + 1 :]], key=lambda g: g @ f[a]) for a in range(B)]
     cosines = torch.stack([*f, *neighbours, *queue]) @ m.clusters.weight.T
     q, log_p = (cosines / 0.05).exp(), (cosines / 0.1).log_softmax(1)
@@ -398,8 +406,8 @@ def test_source_free_pseudo_labels_and_losses(name, monkeypatch):
     for i, g in enumerate(f):
         if name == "glc":
             c = max(range(K), key=lambda c: g @ t[c])
-            rival = max(g @ F.normalize(centre, dim=0) for centre in clusters[0][c])
-            unknown.append(bool((0.75 + 0.25 * p[tops[c], c].mean()) * (g @ t[c]) < rival))
+            negative = max(g @ F.normalize(centre, dim=0) for centre in clusters[0][c])
+            unknown.append(bool((0.75 + 0.25 * p[tops[c], c].mean()) * (g @ t[c]) < negative))
             weights.append(1)
         else:
             e = [
@@ -461,12 +469,14 @@ def test_each_adaptation_loss_changes_the_predictions(name):
         "source_epochs": 3,
     }
     small = {key: value for key, value in small.items() if hasattr(method_class.Config, key)}
-    steps = 10_000 if issubclass(method_class, SourceFree) else 100 if name == "uniot" else 25
-    recipe = replace(method_class.finetune_recipe, steps=steps, batch_size=8, rate=0.01)
+    if not issubclass(method_class, SourceFree):  # Those count their steps in epochs.
+        small["steps"] = 100 if name == "uniot" else 25
 
     def scores(**options):
-        data, encoder = toy_problem("finetune")
-        method = method_class(data.task, encoder, method_class.Config(**small, **options), recipe)
+        data = toy_data("finetune")
+        method = method_class.from_datamodule(
+            data, batch_size=8, lr=0.01, steps_per_call=100, **small, **options
+        )
         return fit_predict(method, data).unknown_score
 
     full = scores()
