@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from shiftbench.datamodules.datasets import locating
 from shiftbench.methods import GradientMethod
@@ -36,6 +37,17 @@ def relabelled(digits, tmp_path_factory):
     for file, folder in zip(files, folders, strict=True):
         file.rename(copy / "printed" / folder / file.name)
     return copy
+
+
+@pytest.fixture(scope="module")
+def pixel_features(digits, tmp_path_factory):
+    """A feature file of digits' centred pixels, from which even a low learning rate soon learns."""
+    paths = [path for domain in digits.domains.values() for path in domain.paths]
+    pixels = np.array([np.ravel(Image.open(digits.origin / path)) for path in paths], float)
+    features = (pixels - pixels.mean(0)) / pixels.std(0).mean()
+    file = tmp_path_factory.mktemp("features") / "pixels.npz"
+    np.savez(file, features=features, paths=paths, backbone="pixels")
+    return file
 
 
 def run(method, track, seed=0):
@@ -72,13 +84,14 @@ def test_every_method_runs_in_each_setting_unless_it_says_why_not(method):
 
 
 @pytest.mark.parametrize("method", registered())
-def test_every_method_learns(method):
-    """In its own setting, it must be right far more often than chance."""
-    setting = registered()[method].designed_for[0]
+def test_every_method_learns(method, pixel_features):
+    """In its own setting, it must be right twice as often as the best constant answer is."""
+    method_class = registered()[method]
     options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 200}
-    if issubclass(registered()[method], SourceFree):  # Its 200 would be one epoch.
-        options["steps"] = 1000
-    if method == "etn":  # Its learning rate is a tenth of the others'.
-        options["steps"] = 800
-    [(record, _)] = run_here(setting=setting, method=method, **options)
-    assert sum(record.counts.closest) > 0.25 * sum(record.counts.images)
+    if method_class.requirements.class_graph:  # Its graph network gets under a tenth of the steps.
+        options |= {"steps": 300, "set": {f"{method}.hidden": 2048}}
+    setting = method_class.designed_for[0]
+    [(record, _)] = run_here(setting=setting, method=method, features=pixel_features, **options)
+    images = record.counts.images
+    chance = max(images) / sum(images)
+    assert sum(record.counts.closest) / sum(images) > max(2 * chance, 0.25)

@@ -366,7 +366,7 @@ def test_uniots_losses(sure):
     errors = [-m.head(x.ut).softmax(1)[i][plan[i].argmax()].log() for i in accepted(plan) if i < B]
     assert bool(errors) != sure
     assert float(found["detection"].detach()) == pytest.approx(
-        0.1 * float(mean(errors or [0])), abs=1e-4
+        0.1 * mean([error.item() for error in errors] or [0]), abs=1e-4
     )
     assert np.allclose(m.shares, 0.7 * even + 0.3 * plan.sum(0), atol=1e-4)
 

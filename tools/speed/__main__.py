@@ -7,13 +7,15 @@ import torch
 import typer
 
 from shiftbench.benchmark import InputError
-from shiftbench.benchmark.launch.slots import device_name, local_device
+from shiftbench.benchmark.run.hardware import device_name
 from shiftbench.datamodules.errors import choose
+from shiftbench.datamodules.features.devices import local_device
 from tools.speed import commands, data, deep, solvers
 
 EVERY = [
     *(commands.start_up, data.listing, data.decoding, deep.extraction, data.scoring),
-    *(deep.frozen_dance, deep.finetuning, solvers.daod, solvers.ati, solvers.shallow),
+    *(deep.frozen_dance, deep.trainer, deep.finetuning),
+    *(solvers.daod, solvers.ati, solvers.shallow),
     *(commands.sweeps, commands.compare, commands.leaderboard, commands.adapt, deep.methods),
 ]
 MEASUREMENTS = {measure.__name__: measure for measure in EVERY}

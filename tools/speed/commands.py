@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from joblib import cpu_count
 
-import benchmark
+from shiftbench import benchmark
 from shiftbench.benchmark.results import committed
 from tools.speed.deep import files
-from tools.speed.timing import Timing, pairs, ready_jobs, timed
+from tools.speed.timing import Timing, pairs, ready_specs, timed
 
 COMMAND = Path(sys.executable).with_name("shiftbench")
 EXAMPLE = f"{Path(__file__).parents[1]}/examples/entropy_min.py:EntropyMin"
@@ -51,24 +51,26 @@ def seconds(*command: object, cache: Path | None = None) -> float:
 
 
 def start_up(quick: bool) -> Iterator[Timing]:
-    imports = seconds(sys.executable, "-c", "import pytorch_lightning, timm")
-    ours = min(seconds(COMMAND, "--help") for _ in range(3))
+    def fastest(*command: object) -> float:
+        """The first call may fill a cache, or do the sweep that the others find done."""
+        return min(seconds(*command) for _ in range(2 if quick else 3))
+
+    imports = fastest(sys.executable, "-c", "import pytorch_lightning, timm")
+    ours = fastest(COMMAND, "--help")
     yield Timing("`--help` against importing Lightning and timm", "s", ours, imports)
     with TemporaryDirectory() as out:
-        sweep = COMMAND, "bench", "--dataset", "office31", "--method", "osnn", "--out", out
-        seconds(*sweep)
-        yield Timing(
-            "A sweep with nothing left to do, against the same", "s", seconds(*sweep), imports
-        )
-        planned = seconds(*sweep, "--pairs", "amazon:dslr")
-        yield Timing("The same with other options, so that it is planned", "s", planned, imports)
+        bench = COMMAND, "bench", "--out", out
+        ours = fastest(*bench, "--dataset", "office31", "--method", "osnn", "--pairs", pairs(quick))
+        yield Timing("A sweep with nothing left to do, against the same", "s", ours, imports)
+        ours = fastest(*bench, "--dataset", "digits", "--dry-run")
+        yield Timing("`--dry-run` on digits, against the same", "s", ours, imports)
 
 
 def sweeps(quick: bool) -> Iterator[Timing]:
     options = {"dataset": "office31", "method": "source-only,dance", "pairs": pairs(quick)}
     options |= {"seeds": "0" if quick else "0,1,2"}
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
-    runs, cores = len(ready_jobs(**options)), cpu_count()
+    runs, cores = len(ready_specs(**options)), cpu_count()
     with TemporaryDirectory() as name:
         folder = Path(name)
         one, every = (
@@ -120,11 +122,11 @@ def leaderboard(quick: bool) -> Iterator[Timing]:
 
 
 def adapt(quick: bool) -> Iterator[Timing]:
-    [job] = ready_jobs("shift", pairs="amazon:webcam")
+    [spec] = ready_specs("shift", pairs="amazon:webcam")
     with TemporaryDirectory() as name:
         folder, every, count = Path(name), 20 if quick else 4, 0
         for role in ("source", "target"):
-            for file in files(job, role)[::every]:
+            for file in files(spec, role)[::every]:
                 (to := folder / role / file.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, to)
                 count += 1

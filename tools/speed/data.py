@@ -11,13 +11,14 @@ import torch
 from sklearn import metrics
 from torchvision.datasets import ImageFolder
 
-from shiftbench.datamodules.features.sources import FromImages
-from shiftbench.datamodules.scoring.metrics import score
 from shiftbench.datamodules.datasets.survey import Survey
-from shiftbench.datamodules.task import UNKNOWN, AnswerKey
+from shiftbench.datamodules.features.sources import FromImages
+from shiftbench.datamodules.scoring.answer_key import AnswerKey
+from shiftbench.datamodules.scoring.metrics import score
+from shiftbench.datamodules.task import UNKNOWN
 from shiftbench.methods import reject_by_entropy
 from tools.speed import plain
-from tools.speed.timing import Timing, ready_jobs, timed
+from tools.speed.timing import Timing, ready_specs, timed
 
 
 def listing(quick: bool) -> Iterator[Timing]:
@@ -34,13 +35,15 @@ def listing(quick: bool) -> Iterator[Timing]:
 
 
 def decoding(quick: bool) -> Iterator[Timing]:
-    [job] = ready_jobs("dance", pairs="amazon:dslr")
-    feed = job.feed
-    assert isinstance(feed, FromImages)
-    for domain, store in job.stores.items():
+    [spec] = ready_specs("dance", pairs="amazon:dslr")
+    source = spec.data.source
+    assert isinstance(source, FromImages)
+    for domain, store in spec.data.stores.items():
         paths = store.paths[: 32 if quick else 256]
-        files = plain.Files([feed.origin / path for path in paths], torch.zeros(len(paths)), False)
-        ours = timed(partial(feed.pixels, paths))[0]
+        files = plain.Files(
+            [source.origin / path for path in paths], torch.zeros(len(paths)), False
+        )
+        ours = timed(partial(source.pixels, paths, torch.get_num_threads()))[0]
         theirs = timed(partial(list, map(files.__getitem__, range(len(paths)))))[0]
         work, each = f"Decoding {domain} against torchvision's transforms", 1000 / len(paths)
         yield Timing(work, "ms an image", ours * each, theirs * each)
@@ -59,6 +62,6 @@ def scoring(quick: bool) -> Iterator[Timing]:
         metrics.roc_auc_score(truth == classes, predictions.unknown_score)
         return 100 * metrics.recall_score(truth, decided, average="macro")
 
-    (seconds, marks), (theirs, mean) = timed(lambda: score(predictions, key)), timed(usual)
-    check = f"OS {marks.scores.os:.2f}, theirs {mean:.2f}"
+    (seconds, evaluation), (theirs, mean) = timed(lambda: score(predictions, key)), timed(usual)
+    check = f"OS {evaluation.scores.os:.2f}, theirs {mean:.2f}"
     yield Timing(f"Scoring {count:,} images against scikit-learn", "s", seconds, theirs, check)

@@ -4,6 +4,7 @@ Nothing here uses the suite's methods, samplers or caches.
 """
 
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,8 +43,18 @@ class Files(Dataset[tuple[Tensor, Tensor]]):
         return self.transform(Image.open(self.files[i]).convert("RGB")), self.tags[i]
 
 
+def weights_file() -> Path | None:
+    """Return the .safetensors file of ResNet-50's weights that SHIFTBENCH_WEIGHTS names, if any."""
+    name = os.environ.get("SHIFTBENCH_WEIGHTS")
+    return Path(name).expanduser() if name else None
+
+
 def network() -> nn.Module:
-    return timm.create_model(BACKBONE, pretrained=True, num_classes=0)
+    file = weights_file()
+    source = {"file": str(file)} if file else None
+    return timm.create_model(
+        BACKBONE, pretrained=True, pretrained_cfg_overlay=source, num_classes=0
+    )
 
 
 @torch.no_grad()

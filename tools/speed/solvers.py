@@ -10,26 +10,28 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from shiftbench.benchmark.run.run import RunJob
-from shiftbench.benchmark.launch.slots import threads
+from shiftbench.benchmark.plan.spec import RunSpec
+from shiftbench.benchmark.run.hardware import threads
+from shiftbench.datamodules import TaskDataModule
 from shiftbench.datamodules.task import ROLES, Ints
 from shiftbench.methods import Predictions, Samples, Solver
 from shiftbench.methods.solvers.ati.assignment import assign
 from shiftbench.methods.solvers.classifiers import COST, classify
 from shiftbench.methods.solvers.linear import class_means, distances, standardise, unit_rows
 from tools.speed import direct
-from tools.speed.timing import Timing, features, pairs, ready_jobs, timed
+from tools.speed.timing import Timing, features, pairs, ready_specs, timed
 
 
-def samples(job: RunJob) -> list[Samples]:
-    sides = zip(features(job), ROLES, strict=True)
-    return [Samples(values.astype(np.float64), job.task[role].labels) for values, role in sides]
+def samples(spec: RunSpec) -> list[Samples]:
+    sides = zip(features(spec), ROLES, strict=True)
+    return [Samples(values.astype(np.float64), spec.task[role].labels) for values, role in sides]
 
 
-def solve(job: RunJob) -> tuple[float, Predictions]:
-    solver = job.variant.build(job.task, job.feed.encoder())
+def solve(spec: RunSpec) -> tuple[float, Predictions]:
+    with spec.method.imported() as (method_class, _):
+        solver = method_class.from_datamodule(TaskDataModule(spec.data), options=spec.options)
     assert isinstance(solver, Solver)
-    return timed(partial(solver.solve, *samples(job)))
+    return timed(partial(solver.solve, *samples(spec)))
 
 
 def daod(quick: bool) -> Iterator[Timing]:
@@ -41,12 +43,12 @@ def daod(quick: bool) -> Iterator[Timing]:
     ours = theirs = 0.0
     differing = 0
     with threads(1):
-        for job in ready_jobs("daod", set="daod.mu=0.5", pairs=pairs(quick)):
-            seconds, found = solve(job)
-            dense_seconds, labels = timed(partial(dense, *samples(job)))
+        for spec in ready_specs("daod", set="daod.mu=0.5", pairs=pairs(quick)):
+            seconds, found = solve(spec)
+            dense_seconds, labels = timed(partial(dense, *samples(spec)))
             ours, theirs = ours + seconds, theirs + dense_seconds
             differing += (
-                np.where(found.rejected, len(job.task.classes), found.labels) != labels
+                np.where(found.rejected, len(spec.task.classes), found.labels) != labels
             ).sum()
     yield Timing(
         "DAOD against a dense solve, sum over pairs",
@@ -61,8 +63,8 @@ def ati(quick: bool) -> Iterator[Timing]:
     ours = theirs = gap = 0.0
     no_locality = np.empty((0, 2), np.int64), np.zeros((12, 12))
     with threads(1):
-        for job in ready_jobs("ati-lambda", split="busto", pairs=pairs(quick)):
-            source, target = map(standardise, samples(job))
+        for spec in ready_specs("ati-lambda", split="busto", pairs=pairs(quick)):
+            source, target = map(standardise, samples(spec))
             apart = distances(target.features, class_means(source)[1])
             costs = np.c_[apart, np.full(len(apart), apart.min() + np.ptp(apart) / 2)]
             problem = costs, np.arange(apart.shape[1])
@@ -102,11 +104,11 @@ def shallow(quick: bool) -> Iterator[Timing]:
         results = []
         option = {f"{name}.classifier": "osnn" if name == "tca" else "lsvm"}
         with threads(1):
-            for job in ready_jobs(name, setting="closed", set=option, pairs=pairs(quick)):
-                seconds, found = solve(job)
-                peer_seconds, labels = timed(partial(peer, name, *samples(job)))
+            for spec in ready_specs(name, setting="closed", set=option, pairs=pairs(quick)):
+                seconds, found = solve(spec)
+                peer_seconds, labels = timed(partial(peer, name, *samples(spec)))
                 right = [
-                    100 * np.mean(its == job.key.labels) for its in (found.labels.numpy(), labels)
+                    100 * np.mean(its == spec.key.labels) for its in (found.labels.numpy(), labels)
                 ]
                 results.append((seconds, peer_seconds, *right))
         seconds, peer_seconds, accuracy, peer_accuracy = map(fmean, zip(*results, strict=True))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from shiftbench.benchmark.plan.options import Options
 from shiftbench.benchmark.plan.plan import plan
-from shiftbench.benchmark.run.run import RunJob
-from shiftbench.benchmark.launch.cache_jobs import missing_shards
+from shiftbench.benchmark.plan.spec import RunSpec
+from shiftbench.datamodules import TaskDataModule
 from shiftbench.datamodules.task import ROLES
 
 T = TypeVar("T")
@@ -50,17 +50,14 @@ def pairs(quick: bool) -> str:
     return "amazon:webcam" if quick else ",".join(every)
 
 
-def ready_jobs(method: str, dataset: str = "office31", **options: Any) -> list[RunJob]:
-    """Runs, with their inputs in the cache."""
-    jobs = plan(Options.parse(dataset=dataset, method=method, **options), print)
-    for shard in missing_shards(jobs):
-        shard(ignore)
-    return jobs
+def ready_specs(method: str, dataset: str = "office31", **options: Any) -> list[RunSpec]:
+    """Return the runs of these options, with their inputs in the cache."""
+    specs = plan(Options.parse(dataset=dataset, method=method, **options), print)
+    for spec in specs:
+        TaskDataModule(spec.data).prepare_data()
+    return specs
 
 
-def ignore(share: float) -> None:
-    pass
-
-
-def features(job: RunJob) -> list[NDArray[Any]]:
-    return [job.stores[job.task[role].domain].read(job.task[role].images) for role in ROLES]
+def features(spec: RunSpec) -> list[NDArray[Any]]:
+    stores, task = spec.data.stores, spec.task
+    return [stores[task[role].domain].read(task[role].images) for role in ROLES]
