@@ -174,7 +174,10 @@ def test_each_loss_changes_the_predictions(track, method, option):
     values = {f"{method}.{option}": [0, 3]}
     if method in ("uodtn-distance", "sgmd"):  # So short a run is not sure enough to open the gate.
         values[f"{method}.gate"] = 0.05
-    options = {"track": track, "pairs": "handwritten:printed", "steps": 90, "set": values}
+    if method.startswith("uodtn") and track == "frozen":  # Its own would change only a few labels.
+        values[f"{method}.lr"] = 5e-4
+    steps = 30 if method in ("sgmd", "pmd") else 90  # The others have three stages.
+    options = {"track": track, "pairs": "handwritten:printed", "steps": steps, "set": values}
     (_, without), (_, with_it) = run_here(setting="uodr", method=method, **options)
     assert (without.label != with_it.label).any()
 
