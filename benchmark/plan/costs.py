@@ -1,4 +1,4 @@
-"""Estimates of a run's time, memory and disk, which order the runs and size Slurm's specs."""
+"""Estimates of a run's time, memory and disk, which order the runs and size Slurm's jobs."""
 
 import os
 from collections import defaultdict

@@ -576,7 +576,7 @@ def test_a_quick_budget_is_a_tenth_of_all_stages(optimiser_steps, monkeypatch, m
     with monkeypatch.context() as patch, pytest.raises(TimeoutError):
 
         def note_stages_and_stop(self):
-            paper.extend(stage.recipe.steps for stage in self.schedule.stages)
+            paper.extend(stage.recipe.steps for stage in self.stage_schedule.stages)
             raise TimeoutError
 
         patch.setattr(GradientMethod, "on_train_start", note_stages_and_stop)

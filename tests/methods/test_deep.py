@@ -173,7 +173,7 @@ def osbp(m, x):
 
 
 def sta(m, x):
-    m.schedule.index = 1
+    m.stage_schedule.index = 1
     v = m.separator(x.ut).softmax(1)[:, 0].detach()
     x = SimpleNamespace(us=m.bottleneck(x.us), ut=m.bottleneck(x.ut), y=x.y)
     pt = m.head(x.ut).softmax(1)
@@ -293,9 +293,9 @@ def test_stas_first_stage():
 @pytest.mark.parametrize(("stage", "term", "start"), [(0, "separator", 500), (1, "unknown", 1500)])
 def test_each_of_stas_stages_gains_a_term_in_its_second_phase(stage, term, start):
     m, batch, _ = prepared("sta")
-    m.schedule.index = stage
+    m.stage_schedule.index = stage
     before, after = (
-        m.schedule.stage.losses(replace(batch, step=torch.tensor(float(step))))[term]
+        m.stage_schedule.stage.losses(replace(batch, step=torch.tensor(float(step))))[term]
         for step in (start - 1, start)
     )
     assert before == 0 < after
