@@ -60,6 +60,7 @@ def test_names_that_would_not_work(name, tmp_path):
         ),
     ],
 )
+@pytest.mark.system
 def test_each_fault_is_found_and_explained(statement, factor, failing, explanation, digits, capsys):
     file = new("faulty", False)
     statement = statement.format(folder=str(digits.origin / "printed"))

@@ -15,6 +15,7 @@ from shiftbench.datamodules.datasets.feature_file import FeatureFile
     ("features", "source_only", "dance"),
     [("dinov2-large", 89.6, 91.9), ("resnet50", 81.1, 88.9)],
 )
+@pytest.mark.system
 def test_universal_h_scores_match_the_references(real, tmp_path, features, source_only, dance):
     file = real(f"features/office31-{features}.npz")
     results = bench("universal", method="source-only,dance", features=file, out=tmp_path)

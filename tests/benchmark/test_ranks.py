@@ -59,6 +59,7 @@ def test_dance_on_two_ranks_equals_dance_on_one(pool, steps_per_call):
 
 @pytest.mark.parametrize("steps_per_call", [1, 5])
 @pytest.mark.parametrize("method", sorted(GRADIENT.keys() - NAMING))
+@pytest.mark.system
 def test_the_ranks_agree_in_all_weights_banks_and_queues(pool, method, steps_per_call):
     (first, _), (second, _) = result(pool, Train(method, steps_per_call=steps_per_call))
     np.testing.assert_equal(first, second)
@@ -88,6 +89,7 @@ def test_a_rank_that_dies_fails_its_run_and_no_other(pool):
     assert result(pool, Masks())
 
 
+@pytest.mark.system
 def test_methods_that_name_classes_run_on_two_ranks(tmp_path):
     options = {"method": NAMING, "pairs": "printed:handwritten", "steps": 4, "track": "finetune"}
     results = bench("uodr", **options, devices=2, out=tmp_path)
@@ -97,6 +99,7 @@ def test_methods_that_name_classes_run_on_two_ranks(tmp_path):
         assert sum(Record.parse(file.read_bytes(), file).counts.images) == 1797
 
 
+@pytest.mark.system
 def test_devices_combine_with_jobs_and_solvers_stay_alone(tmp_path):
     options = {"method": "dance,dann,lsvm", "steps": 20}
     alone = bench(**options, debug=True, out=tmp_path / "alone")

@@ -49,6 +49,7 @@ def test_the_tolerance_follows_the_seed_spread(accepted, now, passes):
     assert (Gate(BASE.run, Figure.of(accepted), Figure(now)).fault is None) == passes
 
 
+@pytest.mark.system
 def test_users_guard_their_own_method(tmp_path):
     source = (ROOT / "examples/entropy_min.py").read_text()
     (tmp_path / "mine.py").write_text(source)

@@ -119,6 +119,7 @@ def assert_resumes(spec, steps, folder):
 
 @pytest.mark.parametrize("steps_per_call", [1, 3])
 @pytest.mark.parametrize("method", GRADIENT)
+@pytest.mark.system
 def test_a_resumed_finetuning_run_equals_an_uninterrupted_one(
     method, steps_per_call, steps, tmp_path, monkeypatch
 ):

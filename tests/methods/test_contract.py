@@ -73,6 +73,7 @@ def test_the_seed_decides_the_predictions_and_the_targets_labels_do_not(
 
 
 @pytest.mark.parametrize("method", registered())
+@pytest.mark.system
 def test_every_method_runs_in_each_setting_unless_it_says_why_not(method):
     options = {"dataset": "digits", "pairs": "handwritten:printed", "steps": 3}
     ran = {
