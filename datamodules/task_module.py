@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from numpy.typing import ArrayLike
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.trainer.states import TrainerFn, TrainerStatus
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -32,6 +33,8 @@ from shiftbench.datamodules.task import ROLES, Side, Task, Track
 DEFAULT_PLAN = BatchPlan([(Sampling(batch_size=32, balanced=False), Selection())])
 """How batches are drawn for a module that has no `batch_plan`."""
 TEST_BATCH_SIZE = 128
+_OWNERS: "WeakKeyDictionary[TrainLoader, TaskDataModule]" = WeakKeyDictionary()
+"""The DataModule of each training loader that was asked for outside a fit."""
 
 
 class TaskDataModule(LightningDataModule):
@@ -116,9 +119,9 @@ class TaskDataModule(LightningDataModule):
                 'Frozen features are extracted once, so a transform needs track="finetune".'
             )
         self.prepare_data()
-        return TaskData(
-            self.task, {role: self._inputs(self.task[role]) for role in ROLES}, self.seed
-        )
+        inputs = {role: self._inputs(self.task[role]) for role in ROLES}
+        backbone = self.backbone.tag
+        return TaskData(self.task, inputs, self.seed, self.track, backbone, self.in_features)
 
     def prepare_data(self) -> None:
         """Download the dataset if need be, and fill the cache. Several processes may do so."""
@@ -138,7 +141,9 @@ class TaskDataModule(LightningDataModule):
         trainer = self.trainer
         if trainer is None or not self._is_running(TrainerFn.FITTING):
             plan = self._with_batch_size(DEFAULT_PLAN)
-            return TrainLoader(self.task_data, plan, shard=True, num_workers=self.num_workers)
+            loader = TrainLoader(self.task_data, plan, shard=True, num_workers=self.num_workers)
+            _OWNERS[loader] = self
+            return loader
 
         module = trainer.lightning_module
         plan = module.batch_plan() if isinstance(module, HasBatchPlan) else DEFAULT_PLAN
@@ -229,3 +234,18 @@ class TaskDataModule(LightningDataModule):
             return False
         state = self.trainer.state
         return state.status == TrainerStatus.RUNNING and state.fn in functions
+
+
+def training_datamodule(trainer: Trainer) -> TaskDataModule | None:
+    """Return the DataModule of ours that a Trainer is about to fit on, if there is one.
+
+    If the Trainer was given only its `train_dataloader()`, the DataModule takes that loader's
+    place, so that batches are drawn as the module asks.
+    """
+    source = trainer.fit_loop._data_source
+    if isinstance(source.instance, TrainLoader) and source.instance in _OWNERS:
+        source.instance = datamodule = _OWNERS[source.instance]
+        trainer.datamodule = datamodule  # type: ignore[attr-defined]
+        datamodule.trainer = trainer
+        datamodule.setup(TrainerFn.FITTING)
+    return source.instance if isinstance(source.instance, TaskDataModule) else None

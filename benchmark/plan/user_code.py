@@ -108,10 +108,11 @@ class UserCode:
         return source
 
     def _import_path(self) -> list[str]:
-        """Its neighbours never hide a library, but they do hide those of the calling script."""
+        """Return the libraries, then its own folder, the calling script's and the working one."""
         chosen = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         first = [entry for entry in sys.path if entry and (entry in chosen or is_installed(entry))]
-        return [*first, str(self.file.parent), *(e for e in sys.path if e not in first)]
+        others = [entry for entry in sys.path if entry not in first]
+        return [*first, str(self.file.parent), *others, str(Path.cwd())]
 
     def _import(self) -> ModuleType:
         name = f"user_method_{fingerprint(str(self.file))}"

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from shiftbench.benchmark.run import ReportProgress
@@ -36,22 +37,29 @@ class Throughput(Callback):
 
 
 class LossLogging(Callback):
-    """Gives the loggers the losses of each call, and flushes them before a checkpoint is saved.
+    """Gives the loggers the losses at an interval of steps, and flushes them before a checkpoint.
 
     The Trainer's own logging comes after its checkpoints, so a kill could lose a line in between.
     The loggers' step is counted through all of a run's fits.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, interval: int) -> None:
+        self.interval = interval
         self.earlier_steps = 0
 
     def on_train_batch_end(
         self, trainer: Trainer, method: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         assert isinstance(method, GradientMethod)
-        line = {"target": method.task.target.domain, "stage": outputs["stage"]}
-        line["stage_step"] = outputs["step"]
-        line |= {f"loss/{name}": float(loss) for name, loss in outputs["losses"].items()}
+        schedule = method.stage_schedule
+        is_due = schedule.step % self.interval == 0 or schedule.step == schedule.stage.recipe.steps
+        if method.automatic_optimization and not is_due:
+            return
+        line: dict[str, Any] = {"target": method.task.target.domain, "stage": schedule.index}
+        line["stage_step"] = schedule.step
+        # A method with a `training_step` of its own may return only its loss.
+        losses = outputs.get("losses") or {"total": outputs.get("loss", torch.nan)}
+        line |= {f"loss/{name}": float(loss) for name, loss in losses.items()}
         for logger in trainer.loggers:
             logger.log_metrics(line, self.earlier_steps + trainer.global_step)
             logger.save()

@@ -71,7 +71,8 @@ def fit(
         is_whole = spec.is_solver or method_class.two_way or len(spec.task.scored) == 1
         datamodules = [whole] if is_whole else whole.directions()
         throughput = Throughput(report, len(datamodules))
-        loss_logging = LossLogging()
+        speed = _speed_options(spec, datamodules[0])
+        loss_logging = LossLogging(speed.get("steps_per_call", 1))
         loggers: list[Logger] = []
         if work and not spec.is_solver:
             loggers = [AppendOnlyCSVLogger(work.folder, LOGS), *work.loggers]
@@ -79,7 +80,7 @@ def fit(
         parts, steps = [], 0
         for number, data in enumerate(datamodules, 1):
             method = method_class.from_datamodule(
-                data, budget=spec.budget, options=spec.options, **_speed_options(spec, data)
+                data, budget=spec.budget, options=spec.options, **speed
             )
             own: list[Callback] = []
             resume_from = None

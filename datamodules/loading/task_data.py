@@ -1,6 +1,7 @@
 """A task together with its images. This is all that a method can reach."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -8,17 +9,24 @@ from torch import Tensor
 
 from shiftbench.datamodules.loading.batch import Batch, MultiStepBatch
 from shiftbench.datamodules.loading.inputs import Inputs
-from shiftbench.datamodules.task import ROLES, Role, Task
+from shiftbench.datamodules.task import ROLES, Role, Task, Track
 
 
+@dataclass(eq=False, repr=False)
 class TaskData:
     """A task, the inputs of its two domains, and the seed. It has no answer key and no setting."""
 
-    def __init__(self, task: Task, inputs: Mapping[Role, Inputs], seed: int = 0) -> None:
-        self.task = task
-        self.inputs = inputs
-        self.seed = seed
-        self.labels = {role: torch.tensor(task[role].labels) for role in ROLES}
+    task: Task
+    inputs: Mapping[Role, Inputs]
+    seed: int = 0
+    track: Track = "frozen"
+    backbone: str = ""
+    """The name of the backbone that the inputs are from, or are resized for."""
+    width: int = 0
+    """The length of that backbone's features."""
+
+    def __post_init__(self) -> None:
+        self.labels = {role: torch.tensor(self.task[role].labels) for role in ROLES}
 
     def __deepcopy__(self, memo: object) -> Self:
         """A copy of a method, such as an average of its weights, shares the data."""
@@ -40,7 +48,7 @@ class TaskData:
             "target": self.inputs["source"],
         }
         return [
-            TaskData(task, self.inputs if role == "target" else reversed_inputs, self.seed)
+            replace(self, task=task, inputs=self.inputs if role == "target" else reversed_inputs)
             for role, task in zip(self.task.scored, self.task.directions(), strict=True)
         ]
 

@@ -9,6 +9,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from shiftbench.datamodules.scoring.answer_key import AnswerKey
 from shiftbench.datamodules.scoring.metrics import score_labels
+from shiftbench.datamodules.scoring.predictions import Predictions
 from shiftbench.datamodules.task import UNKNOWN
 
 
@@ -40,8 +41,10 @@ class HScore(Metric):
         self.add_state("preds", default=[], dist_reduce_fx="cat")
         self.add_state("target", default=[], dist_reduce_fx="cat")
 
-    def update(self, preds: Tensor, target: Tensor) -> None:
-        """Add the [B] predicted labels and the [B] true labels of a batch."""
+    def update(self, preds: Tensor | Predictions, target: Tensor) -> None:
+        """Add a batch's [B] predicted labels, or its `Predictions`, and its [B] true labels."""
+        if isinstance(preds, Predictions):
+            preds = preds.final_labels
         if preds.ndim != 1 or preds.shape != target.shape or preds.is_floating_point():
             raise ValueError(
                 "HScore takes one predicted and one true label for each image, not "

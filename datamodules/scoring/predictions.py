@@ -8,6 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from shiftbench.datamodules.task import UNKNOWN
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -21,6 +23,11 @@ class Predictions:
     """Higher for an image that is likelier to be unknown."""
     rejected: Tensor
     """Whether the image is declared unknown."""
+
+    @property
+    def final_labels(self) -> Tensor:
+        """Each image's class, or `UNKNOWN` if it is rejected."""
+        return self.labels.masked_fill(self.rejected, UNKNOWN)
 
     @classmethod
     def from_logits(cls, logits: Tensor, unknown_score: Tensor, rejected: Tensor) -> Self:

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -132,6 +132,13 @@ class GradientMethod(StagedTraining):
         """Layers that `build` may put between the encoder and everything else."""
         self.build()
         self._kept_in_eval = [part for part in self.modules() if not part.training]
+
+    def _take_changed(self, hparams: Mapping[str, Any]) -> None:
+        """The recipe follows the hyperparameters, which is how Lightning's Tuner sets `lr`."""
+        of_recipe = hparams.keys() & field_types(Recipe).keys()
+        super()._take_changed({name: hparams[name] for name in hparams.keys() - of_recipe})
+        spec = self.spec()
+        self.recipe = replace(self.recipe, **{n: spec.validate(n, hparams[n]) for n in of_recipe})
 
     def _budgeted_stages(self) -> Sequence[Stage]:
         stages = self.stages()

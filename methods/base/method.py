@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
 import torch
-from pydantic_core import to_jsonable_python
 from pytorch_lightning import LightningModule
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
@@ -24,10 +23,10 @@ from shiftbench.datamodules.loading.loaders import ScoredImages
 from shiftbench.datamodules.loading.task_data import TaskData
 from shiftbench.datamodules.scoring.predictions import Predictions
 from shiftbench.datamodules.task import Role, Task, Track
-from shiftbench.datamodules.task_module import TaskDataModule
-from shiftbench.methods.base import construction
+from shiftbench.datamodules.task_module import TaskDataModule, training_datamodule
+from shiftbench.methods.base import construction, hyperparameters
 from shiftbench.methods.base.attributes import get_attributes, get_scalars, set_attributes
-from shiftbench.methods.base.data_checks import check_classes, check_sizes
+from shiftbench.methods.base.data_checks import check_classes, check_inputs, check_target_size
 from shiftbench.methods.base.presets import make_preset
 from shiftbench.methods.base.random_state import (
     get_random_state,
@@ -114,12 +113,15 @@ class Method(LightningModule, ABC):
         self.seed = seed or 0
         self.details: dict[str, str] = {}
         """Choices that the task decided, such as the final classifier. The record keeps them."""
+        self.backbone_name: str | None = None
+        """That of the DataModule that it was built for, if any."""
         self._data: TaskData | None = None
         self._predictions: Predictions | None = None
 
         given = {**(options or {}), **more_options}
-        defaults = self.spec().defaults(self.track, dataset, frozen_scale, budget)
-        values = self._resolve(defaults, given)
+        spec = self.spec()
+        defaults = spec.defaults(self.track, dataset, frozen_scale, budget)
+        values = hyperparameters.resolve(spec, defaults, given)
         self.config = self.Config(**{name: values[name] for name in field_types(self.Config)})
         backbone = construction.find_backbone(backbone, weights, pretrained)
         self.encoder = construction.make_encoder(self.track, in_features, backbone, pretrained)
@@ -129,7 +131,8 @@ class Method(LightningModule, ABC):
         arguments |= {"dataset": dataset, "frozen_scale": frozen_scale}
         if isinstance(backbone, BackboneSpec) and not isinstance(backbone, ModuleSpec):
             arguments |= {"backbone": backbone.tag, "weights": backbone.file and str(backbone.file)}
-        self._save_arguments(arguments, values, given)
+        self._options = hyperparameters.of_options(type(self), spec, values, given)
+        super().save_hyperparameters(arguments | self._options)
 
         self._first_random_state = None
         if seed is None:
@@ -172,7 +175,7 @@ class Method(LightningModule, ABC):
             of_config = field_types(cls.Config).keys() & options.keys()
             options["options"] = {name: options.pop(name) for name in of_config}
         method = cls(**arguments | options)
-        method._data = data.task_data
+        method._data, method.backbone_name = data.task_data, data.backbone.tag
         return method
 
     @classmethod
@@ -223,17 +226,30 @@ class Method(LightningModule, ABC):
         dtype = cast(torch.dtype, self.dtype)
         return self.encoder.extract(self.data.inputs[role], self.device, dtype)
 
+    def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
+        """Add a subclass's own arguments. The rest stay as they are, in their plain form."""
+        ours = dict(self.hparams)
+        kwargs.setdefault("frame", sys._getframe(1))
+        super().save_hyperparameters(*args, **kwargs)
+        for hparams in (self.hparams, cast(dict[str, Any], self._hparams_initial)):
+            for name in inspect.signature(Method.__init__).parameters:
+                hparams.pop(name, None)
+            hparams.update(ours)
+
     # What Lightning calls
 
     def setup(self, stage: str) -> None:
         if stage != TrainerFn.FITTING:
             return
-        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(datamodule, TaskDataModule):
+        if datamodule := training_datamodule(self.trainer):
             data = datamodule.task_data
-            check_classes(self.name, self.task, data.task)
-            check_sizes(self.name, self.task, self.track, self.encoder.width, datamodule)
+            self._check_data(data)
+            check_target_size(self.name, self.task, data.task)
             self.task, self._data = data.task, data
+        options = {name: self.hparams[name] for name in self._options}
+        if changed := {name: v for name, v in options.items() if v != self._options[name]}:
+            self._take_changed(changed)
+            self._options = options
         if self.trainer.global_step == 0:
             self._reseed()
 
@@ -242,8 +258,8 @@ class Method(LightningModule, ABC):
         images, _ = _scored_images(self.trainer.test_dataloaders, dataloader_idx)
         if images is None:
             raise InputError(
-                "Testing needs one of shiftbench's DataModules. With labels of your own, give the "
-                "output of `Trainer.predict` to `shiftbench.HScore`."
+                "Testing needs one of shiftbench's DataModules. With labels of your own, give each "
+                "batch of `Trainer.predict` to `shiftbench.HScore`."
             )
         if batch_idx == 0:
             scores = images.score(self._predict_all(images.data))
@@ -278,6 +294,14 @@ class Method(LightningModule, ABC):
     def _initialise(self, options: Mapping[str, Any]) -> None:
         """Finish the construction, with the generators seeded."""
 
+    def _take_changed(self, hparams: Mapping[str, Any]) -> None:
+        """Take the options that were changed in `hparams` since the method was built, or refuse."""
+        if hparams:
+            raise InputError(
+                f"`hparams.{min(hparams)}` was changed after {self.name} was built with it. Give "
+                "the value to `from_datamodule` or to `load_from_checkpoint`."
+            )
+
     @abstractmethod
     def _predict_task(self) -> Predictions:
         """Return the predictions for the scored images of `self.data`."""
@@ -288,41 +312,18 @@ class Method(LightningModule, ABC):
 
     # The rest
 
-    def _resolve(self, defaults: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return every option's value. A default is not validated, even if it is given back."""
-        values, spec = dict(defaults), self.spec()
-        for name, value in given.items():
-            if name == "steps" and value is None and not spec.is_solver:
-                continue
-            if name not in defaults or _plain(value) != _plain(defaults[name]):
-                values[name] = spec.validate(name, value)
-        return values
-
-    def _save_arguments(
-        self, arguments: dict[str, Any], values: Mapping[str, Any], given: Mapping[str, Any]
-    ) -> None:
-        """Make the constructor's arguments and all options the hyperparameters."""
-        options = {name: _plain(value) for name, value in values.items()}
-        if self._recipes() and given.get("steps") is None:
-            options["steps"] = None  # The stages then keep the lengths that the method gives them.
-        taken = {
-            name
-            for base in type(self).__mro__
-            if issubclass(base, Method)
-            for name in inspect.signature(base.__init__).parameters
-        }
-        if clashing := {name: options.pop(name) for name in taken & options.keys()}:
-            options["options"] = clashing
-        self.save_hyperparameters(arguments | options)
-
     def _reseed(self) -> None:
         """Set the generators as construction left them, whatever has drawn from them since."""
         if self._first_random_state is not None:
             torch.manual_seed(self.hparams["seed"])  # This seeds the GPUs too.
             set_random_state(self._first_random_state)
 
-    def _predict_all(self, data: TaskData) -> Predictions:
+    def _check_data(self, data: TaskData) -> None:
         check_classes(self.name, self.task, data.task)
+        check_inputs(self.name, self.track, self.encoder.width, self.backbone_name, data)
+
+    def _predict_all(self, data: TaskData) -> Predictions:
+        self._check_data(data)
         with self._using(data), evaluating(self), torch.autocast(self.device.type, enabled=False):
             predictions = self._predict_task()
         if data.task.new_classes:  # Every class has a name, so there is nothing to reject.
@@ -353,7 +354,3 @@ def _scored_images(loaders: Any, index: int) -> tuple[ScoredImages | None, int]:
     if not isinstance(dataset, ScoredImages):
         return None, 0
     return dataset, loader.batch_size or loader.batch_sampler.batch_size
-
-
-def _plain(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=repr)

@@ -19,6 +19,7 @@ from shiftbench.datamodules.loading.batch_plan import BatchPlan
 from shiftbench.datamodules.task import ROLES, UNLABELLED
 from shiftbench.methods.base import capture as cuda_graphs
 from shiftbench.methods.base import trainer_checks
+from shiftbench.methods.base.data_checks import check_resuming
 from shiftbench.methods.base.fast_loop import FastLoop, Losses
 from shiftbench.methods.base.method import Method
 from shiftbench.methods.base.random_state import get_random_state, set_random_state
@@ -29,13 +30,23 @@ from shiftbench.methods.nn.encoders import Backbone
 from shiftbench.methods.nn.precision import MixedPrecision
 from shiftbench.methods.nn.stateful import Stateful
 
+STEP_HOOKS = (
+    *("training_step", "backward", "optimizer_step", "optimizer_zero_grad", "lr_scheduler_step"),
+    *("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad"),
+    *("on_train_batch_start", "on_train_batch_end", "on_train_epoch_start", "on_train_epoch_end"),
+    *("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"),
+    *("configure_optimizers", "configure_callbacks", "configure_gradient_clipping"),
+)
+"""The fast loop would pass over these, so a method that defines one takes Lightning's own path."""
+
 
 class StagedTraining(Method):
     """Trains one stage after another with automatic optimisation, and then stops the Trainer.
 
     Args:
         steps_per_call: The most optimiser steps in one call of `training_step`. Above 1 the
-            method steps its own optimiser, which is faster and gives the same result.
+            method steps its own optimiser, which is faster and gives the same result. It is
+            ignored, as is `capture`, if the method defines one of `STEP_HOOKS`.
         capture: Whether a `capturable` method's step is replayed as a CUDA graph, on a single GPU
             with resident data.
         bf16: Whether a timm backbone and wide layers run in bf16 where the hardware has it, when
@@ -58,7 +69,10 @@ class StagedTraining(Method):
         super().__init__(*args, **kwargs)
         if steps_per_call < 1:
             raise InputError(f"steps_per_call must be at least 1, not {steps_per_call}.")
-        self.automatic_optimization = steps_per_call == 1 and not capture
+        has_own_hooks = any(
+            getattr(type(self), hook) is not getattr(StagedTraining, hook) for hook in STEP_HOOKS
+        )
+        self.automatic_optimization = has_own_hooks or (steps_per_call == 1 and not capture)
         self.captured = False
         """Whether training was replayed as a CUDA graph."""
         self._steps_per_call = steps_per_call
@@ -66,6 +80,7 @@ class StagedTraining(Method):
         self._schedule: Schedule | None = None
         self._fast_loop: FastLoop | None = None
         self._has_own_batches = False
+        self._hooks_called: set[str] = set()
         self._saved_random_state: dict[str, Any] | None = None
         if not bf16:
             self.hparams["bf16"] = False
@@ -83,7 +98,10 @@ class StagedTraining(Method):
     def stage_schedule(self) -> Schedule:
         """The stages as the budget left them, and the present one. It exists during a fit."""
         if self._schedule is None:
-            raise RuntimeError(f"{self.name} has a schedule only while a Trainer is fitting it.")
+            raise RuntimeError(
+                f"{self.name} has its stages only during a fit. If it defines `setup`, that must "
+                "call `super().setup(stage)`."
+            )
         return self._schedule
 
     @property
@@ -120,7 +138,11 @@ class StagedTraining(Method):
         if world_size() > 1 and device.type == "cuda" and isinstance(self.encoder, Backbone):
             self.encoder.synchronise_batch_norm()
         self.to(device)
-        self._schedule = Schedule(self, self._budgeted_stages())
+        self._hooks_called.clear()
+        self._stateful = [part for part in self.modules() if isinstance(part, Stateful)]
+        stages = self._budgeted_stages()
+        trainer_checks.check_for_stages(self.trainer, self.name, stages)
+        self._schedule = Schedule(self, stages)
         self.stage_schedule.train_only(
             self.stage_schedule.stages
         )  # DDP then waits for no other parameter.
@@ -128,9 +150,7 @@ class StagedTraining(Method):
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         """Return the optimiser and the scheduler of the present stage."""
         schedule = self.stage_schedule
-        trainer_checks.check_for_stages(self.trainer, self.name, schedule.stages)
         schedule.train_only([schedule.stage])
-        self._stateful = [part for part in self.modules() if isinstance(part, Stateful)]
         self._fast_loop = None
         # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
         optimizer = schedule.stage.optimizer(fused=not self.trainer.gradient_clip_val)
@@ -141,6 +161,8 @@ class StagedTraining(Method):
         }
 
     def on_train_start(self) -> None:
+        self._hooks_called.add("on_train_start")
+        trainer_checks.check_at_start(self.trainer, self.name, self.stage_schedule.stages)
         draws_pairs = any(stage.pairs is not None for stage in self.stage_schedule.stages)
         if not self._has_own_batches and (draws_pairs or self.requirements.whole_domains):
             raise self._needs_our_data()
@@ -152,12 +174,16 @@ class StagedTraining(Method):
             self.trainer.should_stop = True
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self._hooks_called.add("on_train_batch_start")
+        self._batch = batch
         if self.stage_schedule.advance():
             self.trainer.strategy.setup_optimizers(self.trainer)
         self.stage_schedule.refresh(self.stage_schedule.step)
 
     def training_step(self, batch: Batch | MultiStepBatch, batch_idx: int = 0) -> dict[str, Any]:
-        """Return the `loss`, its terms as `losses`, and the `stage` and `step` that are reached."""
+        """Return a dict with the `loss`, and with its terms as `losses`."""
+        if missed := {"on_train_start", "on_train_batch_start"} - self._hooks_called:
+            raise InputError(f"{self.name}'s `{min(missed)}` must call that of `super()`.")
         if isinstance(batch, MultiStepBatch):
             losses = self._loop_for(batch).run(batch)
             step = batch.steps[-1]
@@ -174,7 +200,7 @@ class StagedTraining(Method):
         self.log_dict({f"loss/{name}": term for name, term in terms.items()}, batch_size=1)
         if isinstance(batch, MultiStepBatch):
             self._end_steps(step)
-        return {"loss": loss, "losses": terms, "stage": self.stage_schedule.index, "step": step + 1}
+        return {"loss": loss, "losses": terms}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         """Step, and update banks and prototypes before any callback can save or average them."""
@@ -201,6 +227,8 @@ class StagedTraining(Method):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if self._schedule is not None:
+            saved = checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
+            check_resuming(self.name, saved, self.hparams, self.task)
             self._schedule.index = checkpoint["stage"]
             self._saved_random_state = checkpoint["random_state"]
 
