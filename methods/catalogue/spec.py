@@ -64,7 +64,8 @@ class MethodSpec:
         if self.is_solver:
             return config
         finetune, frozen = self.recipes["finetune"], self.recipes["frozen"]
-        recipe = replace(finetune, **{k: v for k, v in of_dataset.items() if k not in config})
+        of_recipe = {k: self.validate(k, v) for k, v in of_dataset.items() if k not in config}
+        recipe = replace(finetune, **of_recipe)
         # A method with one recipe for both tracks is not rescaled to UniOOD's lengths.
         if track == "frozen" and frozen != finetune:
             recipe = replace(frozen, steps=frozen.steps * frozen_scale)

@@ -368,3 +368,9 @@ def test_a_method_is_not_told_the_setting():
     assert told
     assert not [text for text in told if "'open'" in text or "AnswerKey" in text]
     assert not hasattr(data.task_data, "name")
+
+
+def test_a_dataset_default_that_is_no_option_is_named():
+    method = type("Outdated", (SourceOnly,), {"dataset_defaults": {"digits": {"rate": 0.1}}})
+    with pytest.raises(InputError, match=r"called 'rate'.* lr"):
+        method.from_datamodule(open_digits())
